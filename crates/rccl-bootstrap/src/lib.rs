@@ -1,0 +1,1 @@
+//! Rendezvous and the control service of RCCL in Rust.

@@ -1,0 +1,1 @@
+//! Collective communication on GPUs and host memory.

@@ -1,0 +1,1 @@
+//! Memory, streams and peer mapping on the host, HIP and CUDA.

@@ -1,0 +1,1 @@
+//! Fault codes and typed errors of RCCL in Rust.

@@ -1,0 +1,1 @@
+//! Settings and logging of RCCL in Rust.

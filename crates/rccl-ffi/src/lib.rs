@@ -1,0 +1,1 @@
+//! The NCCL and RCCL C interface: librccl.so.
