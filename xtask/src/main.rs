@@ -1,3 +1,26 @@
 //! Builds, tests and checks the workspace.
 
-fn main() {}
+mod dist;
+mod layers;
+mod shell;
+mod test;
+mod tools;
+
+use clap::Parser;
+
+/// Builds, tests and checks the workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Runs every check and test, or the named suites.
+    Test(test::Options),
+    /// Writes the library, its header and the rccl command to target/dist.
+    Dist,
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Test(options) => test::run(&options),
+        Task::Dist => dist::run().map(|folder| println!("wrote {}", folder.display())),
+    }
+}
