@@ -1,5 +1,6 @@
 //! Builds, tests and checks the workspace.
 
+mod bench;
 mod dist;
 mod layers;
 mod shell;
@@ -16,11 +17,14 @@ enum Task {
     Test(test::Options),
     /// Writes the library, its header and the rccl command to target/dist.
     Dist,
+    /// Times the library beside Open MPI and Intel MPI, which it fetches.
+    Bench(bench::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test(options) => test::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Dist => dist::run().map(|folder| println!("wrote {}", folder.display())),
     }
 }
