@@ -53,6 +53,14 @@ pub enum DeviceError {
         /// What is wrong with it.
         reason: String,
     },
+    /// One GPU cannot map another's memory.
+    #[error("GPU {from} has no peer access to GPU {to}")]
+    NoPeerAccess {
+        /// The bus id of the GPU that would read and write.
+        from: String,
+        /// The bus id of the GPU that holds the memory.
+        to: String,
+    },
     /// This build holds no kernels for the GPU.
     #[error(
         "this build has no kernels for {architecture} (embedded: {embedded}); `cargo xtask dist` builds them \

@@ -39,6 +39,13 @@ macro_rules! table {
     };
 }
 
+impl Driver {
+    /// Whether `row` is one of the functions that are called to explain another's failure.
+    pub(super) fn describes_errors(row: usize) -> bool {
+        row == Row::error_name as usize || row == Row::take_last_error as usize
+    }
+}
+
 table! {
     init = "cuInit" | "" (flags: c_uint);
     error_name = "cuGetErrorName" | "hipDrvGetErrorName" (status: c_int, name: *mut *const c_char);
