@@ -6,6 +6,7 @@
 use crate::driver::{Call, Handle};
 use crate::settings::{Ordinal, Vendor};
 use crate::status::{Result, Status, require};
+use crate::tasks::TaskId;
 use std::cell::Cell;
 
 #[derive(Default)]
@@ -15,6 +16,8 @@ pub(crate) struct Context {
     pub fault: Option<Status>,
     /// The legacy default stream, once it has been used.
     pub legacy: Option<Handle>,
+    /// The end of the work of destroyed blocking streams, which the legacy stream still waits for.
+    pub orphaned: TaskId,
 }
 
 /// A thread's stack of CUDA contexts. It has no destructor, so that it still works in an exit handler.

@@ -42,7 +42,12 @@ impl Call {
 
     /// Returns at once; the stream's work still runs.
     pub(crate) fn destroy_stream(&mut self, handle: Handle) -> Result {
-        if let Some(position) = self.streams.remove(handle)?.capturing {
+        let Stream { device, kind, last, capturing } = self.streams.remove(handle)?;
+        if kind == Kind::Blocking {
+            let earlier = self.contexts[device].orphaned;
+            self.contexts[device].orphaned = self.submit(device, Work::Nothing, &[earlier, last]);
+        }
+        if let Some(position) = capturing {
             self.abandon_capture(position.capture, handle);
         }
         Ok(())
@@ -73,16 +78,16 @@ impl Call {
     /// What the next work on a stream that is not capturing must wait for.
     pub(crate) fn predecessors(&mut self, handle: Handle) -> Result<Vec<TaskId>> {
         let &mut Stream { device, kind, last, .. } = self.streams.get(handle)?;
-        let ordered_with = match kind {
+        let (ordered_with, orphaned) = match kind {
             Kind::NonBlocking => return Ok(vec![last]),
-            Kind::Blocking => Kind::Legacy,
+            Kind::Blocking => (Kind::Legacy, 0),
             Kind::Legacy => {
                 self.spoil(&self.blocking_captures(device), Status::CAPTURE_IMPLICIT)?;
-                Kind::Blocking
+                (Kind::Blocking, self.contexts[device].orphaned)
             }
         };
         let others = self.streams.0.values().filter(|s| s.device == device && s.kind == ordered_with);
-        Ok(others.map(|stream| stream.last).chain([last]).collect())
+        Ok(others.map(|stream| stream.last).chain([last, orphaned]).collect())
     }
 
     /// Queues work on a stream that is not capturing, to follow `also_after` too.

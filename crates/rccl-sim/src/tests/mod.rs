@@ -1,6 +1,7 @@
 //! The model's own tests: what is allowed works, and each misuse fails. Every test has a driver to itself.
 
 mod capture;
+mod exports;
 mod kernels;
 mod memory;
 mod streams;

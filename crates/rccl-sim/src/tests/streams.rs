@@ -13,6 +13,7 @@ fn a_stream_holds_back_only_its_own_work() {
     call.let_run();
     assert_eq!((behind.get(), beside.get(), call.query_stream(held)), (0, 1, Err(Status::NOT_READY)));
     call.destroy_stream(held).unwrap();
+    assert_eq!(call.query_stream(LEGACY), Err(Status::NOT_READY));
     gate.set(1);
     call.synchronize_device().unwrap();
     assert_eq!((behind.get(), call.query_stream(held)), (1, Err(Status::INVALID_HANDLE)));
