@@ -6,9 +6,25 @@
 #![no_std]
 
 mod element;
+mod executor;
+mod history;
+pub mod launch;
+mod layout;
+mod lines;
+mod link;
 mod machine;
+mod schedule;
+mod signature;
+mod status;
+mod team;
 mod transfer;
 
 pub use element::{DataType, Operator};
+pub use executor::{Cursor, Executor, Port, Progress, Stall};
+pub use layout::{Budget, Fabric, Layout, PeerWrites};
 pub use machine::{Address, Block, Machine, SCRATCH_BYTES};
+pub use schedule::*;
+pub use signature::{Kind, Signature};
+pub use status::{Fault, Status};
+pub use team::Team;
 pub use transfer::{Combine, Copying, Table};

@@ -56,19 +56,23 @@ pub trait Machine: Copy {
     /// See the trait.
     unsafe fn store_flag(self, at: Address, value: u64);
 
-    /// The words last stored at `at`, if all of them were stored with `flag`. It orders no other access.
+    /// The words last stored at `at`, if all of them were stored with `flag`.
+    ///
+    /// No store that depends on the answer takes effect before it; later loads need a [`Self::fence`].
     ///
     /// # Safety
     /// See the trait.
     unsafe fn load_line(self, at: Address, flag: u32) -> Option<Self::Line>;
 
-    /// Stores `line` so that whoever sees `flag` with it sees all of its words. It orders no other access.
+    /// Stores `line` so that whoever sees `flag` with it sees all of its words.
+    ///
+    /// It comes after every load whose value has been used; earlier stores need a [`Self::fence`].
     ///
     /// # Safety
     /// See the trait.
     unsafe fn store_line(self, at: Address, line: Self::Line, flag: u32);
 
-    /// Copies bytes, with the work shared among the lanes. It neither begins nor ends with a barrier.
+    /// Copies bytes, with the work shared among the job's team. It neither begins nor ends with a barrier.
     ///
     /// # Safety
     /// See [`Copying`].

@@ -1,6 +1,6 @@
 //! The two jobs that move a caller's bytes: a copy and a reduction.
 
-use crate::{Address, DataType, Operator};
+use crate::{Address, DataType, Operator, Team};
 
 /// A list of `u64` in the machine's memory.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,8 @@ pub struct Copying {
     pub bytes: u64,
     /// Whether the writes should bypass the caches.
     pub streaming: bool,
+    /// The lanes that share the work, which need not be all of the machine's.
+    pub team: Team,
 }
 
 /// An element-wise reduction of several ranges, in their order, written to one or more ranges.

@@ -1,0 +1,283 @@
+//! What each [`Action`] does.
+//!
+//! A team of lanes serves each peer, and every lane passes every barrier, whether or not it has a peer.
+//! A step that runs to its end ends with a barrier, so the next one sees all that it wrote.
+
+use super::turn::{Span, Trade, Turn};
+use crate::lines::{self, Letter};
+use crate::link::Link;
+use crate::team::Teams;
+use crate::{
+    Action, Address, Buffer, Carry, Combine, Copying, Fabric, Machine, Operator, Part, Reply, Signature,
+    Table, Team,
+};
+
+const SOURCES: u32 = 0;
+const SCALES: u32 = 1;
+const DESTINATIONS: u32 = 2;
+
+impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
+    /// Carries the step on after its first `served` peers. False if it has to wait.
+    #[inline(always)]
+    pub(super) fn run(&self, served: &mut u32) -> bool {
+        match self.step.action {
+            Action::Send => self.send(served),
+            Action::Receive => self.receive(served),
+            Action::Reduce | Action::ReduceInPeers => self.reduce(),
+            Action::Copy => self.copy_locally(),
+        }
+    }
+
+    #[inline(always)]
+    fn copy_locally(&self) -> bool {
+        let (machine, port) = (self.executor.machine, self.executor.port);
+        let ranks =
+            if self.step.from.1 == Part::Peer { 0..port.layout.ranks } else { port.rank..port.rank + 1 };
+        for rank in ranks {
+            let (from, to) = (self.span(self.step.from, rank), self.span(self.step.to, rank));
+            if from.at != to.at {
+                self.copy(Team::whole(machine), from, to.at, self.shape.streaming);
+            }
+        }
+        machine.barrier();
+        true
+    }
+
+    #[inline(always)]
+    fn copy(&self, team: Team, Span { at, bytes }: Span, to: Address, streaming: bool) {
+        // SAFETY: both ranges are this chunk of a buffer, or a slot or cell that holds a chunk.
+        unsafe { self.executor.machine.copy(Copying { from: at, to, bytes, streaming, team }) }
+    }
+
+    /// This lane's trade and link in the pass that begins with peer number `first`.
+    #[inline(always)]
+    fn meet(&self, teams: &Teams, first: u32) -> Option<(Trade, Link<'a, M, F>)> {
+        let trade = self.trade(teams.serves(first, self.peers())?)?;
+        Some((trade, self.link(teams.team, trade.peer)))
+    }
+
+    #[inline(always)]
+    fn post(&self, link: &mut Link<'a, M, F>, signature: Signature, Span { at, bytes }: Span) {
+        // SAFETY: a send has checked for room, and a reply takes the place of the message that it answers.
+        unsafe { link.post(Letter { signature, scalar: self.scalar(), data: at, bytes }) };
+        self.executor.fabric.posted(self.executor.port.rank, link.peer_arena());
+    }
+
+    #[inline(always)]
+    fn send(&self, served: &mut u32) -> bool {
+        let machine = self.executor.machine;
+        let teams = Teams::new(machine, self.peers());
+        while *served < self.peers() {
+            let mut meeting = self.meet(&teams, *served);
+            // SAFETY: one team serves each link.
+            let ready =
+                meeting.as_mut().is_none_or(|(trade, link)| unsafe { link.has_room(trade.span.bytes) });
+            if !machine.all(ready) {
+                return false;
+            }
+            if let Some((trade, link)) = &meeting
+                && link.is_bulk(trade.span.bytes)
+            {
+                self.copy(teams.team, trade.span, link.outgoing_slot(), false);
+            }
+            machine.barrier();
+            if let Some((trade, mut link)) = meeting {
+                self.post(&mut link, trade.signature, trade.span);
+                if self.step.reply == Reply::Acknowledge {
+                    link.expect_acknowledgement();
+                }
+                // SAFETY: the vote came after `meet`, and a barrier ends the step.
+                unsafe { link.save() };
+            }
+            *served += teams.count;
+        }
+        machine.barrier();
+        true
+    }
+
+    #[inline(always)]
+    fn receive(&self, served: &mut u32) -> bool {
+        let machine = self.executor.machine;
+        let teams = Teams::new(machine, self.peers());
+        while *served < self.peers() {
+            let mut meeting = self.meet(&teams, *served);
+            let data = meeting.as_mut().map_or(Some(0), |(trade, link)| self.peek(trade, link));
+            if !machine.all(data.is_some()) {
+                return false;
+            }
+            if let (Some((trade, _)), Some(at)) = (&meeting, data) {
+                self.copy(teams.team, Span { at, ..trade.span }, trade.span.at, self.shape.streaming);
+            }
+            machine.barrier();
+            if let Some((_, link)) = meeting {
+                self.finish_taking(link, Span::default());
+            }
+            *served += teams.count;
+        }
+        machine.barrier();
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn peek(&self, trade: &Trade, link: &mut Link<'a, M, F>) -> Option<Address> {
+        // SAFETY: one team serves each link, and each peer has its own cell.
+        unsafe { link.peek(trade.signature, trade.span.bytes, self.cell(trade.peer)) }
+    }
+
+    /// Gives up a message that has been read, and sends the step's reply to it.
+    #[inline(always)]
+    fn finish_taking(&self, mut link: Link<'a, M, F>, result: Span) {
+        link.release();
+        if self.step.reply != Reply::None {
+            let signature =
+                if self.step.reply == Reply::Result { self.signature } else { Signature::ACKNOWLEDGEMENT };
+            self.post(&mut link, signature, result);
+        }
+        // SAFETY: a barrier came after `meet`, and another ends the step.
+        unsafe { link.save() };
+    }
+
+    #[inline(always)]
+    fn table(&self, table: u32) -> Address {
+        self.executor.scratch + self.executor.port.layout.table(table)
+    }
+
+    #[inline(always)]
+    fn enter(&self, table: u32, index: u32, value: u64) {
+        // SAFETY: each table has an entry a rank, and one lane writes each entry.
+        unsafe { self.executor.machine.store(self.table(table) + 8 * u64::from(index), value) }
+    }
+
+    #[inline(always)]
+    fn reduce(&self) -> bool {
+        let (machine, rank) = (self.executor.machine, self.executor.port.rank);
+        let own = self.span(self.step.from, rank);
+        let direct = self.step.action == Action::ReduceInPeers;
+        let (destinations, streaming) = if direct {
+            self.list_peers_buffers()
+        } else {
+            let Some(counts) = self.list_messages(own) else { return false };
+            counts
+        };
+        let buffers = self.buffers();
+        let job = Combine {
+            data_type: self.shape.data_type,
+            operator: self.shape.operator,
+            sources: Table { at: self.table(SOURCES), len: self.executor.port.layout.ranks },
+            scales: self.table(SCALES),
+            bias: if buffers.bias == 0 { 0 } else { buffers.bias + (own.at - buffers.input) },
+            destinations: Table { at: self.table(DESTINATIONS), len: destinations },
+            bytes: own.bytes,
+            streaming: if self.shape.streaming { streaming } else { 0 },
+        };
+        // SAFETY: the tables name this chunk of buffers, and slots and cells that hold a chunk. A slot that is
+        // both read and written is so at the same offsets.
+        unsafe { machine.combine(&job) };
+        machine.barrier();
+        if !direct {
+            self.answer_reduction(own.bytes);
+        }
+        true
+    }
+
+    /// Fills the tables from every rank's extent. Returns the destinations, and how many are buffers.
+    #[inline(always)]
+    fn list_peers_buffers(&self) -> (u32, u32) {
+        let Turn { executor, step, .. } = self;
+        let (machine, ranks) = (executor.machine, executor.port.layout.ranks);
+        let offset = self.span(step.from, executor.port.rank).at - self.buffers().input;
+        let mut rank = machine.lane();
+        while rank < ranks {
+            let extent = self.extent(rank);
+            self.enter(SOURCES, rank, extent.input + offset);
+            self.enter(DESTINATIONS, rank, extent.output + offset);
+            rank += machine.lanes();
+        }
+        machine.barrier();
+        (ranks, ranks)
+    }
+
+    /// Fills the tables from every peer's message, unless one is missing. Returns the destinations, and how many
+    /// are buffers: this rank's output if it has one, then the slots or the one cell that the result leaves from.
+    #[inline(always)]
+    fn list_messages(&self, own: Span) -> Option<(u32, u32)> {
+        let Turn { executor, step, shape, .. } = self;
+        let (machine, rank) = (executor.machine, executor.port.rank);
+        let outputs = u32::from(step.to.0 != Buffer::None);
+        let carry = if step.reply == Reply::Result { step.carry } else { Carry::Nobody };
+        let bulk = own.bytes > u64::from(executor.port.layout.inline);
+        let teams = Teams::new(machine, self.peers());
+
+        let (mut first, mut ready) = (0, true);
+        while ready && first < self.peers() {
+            if let Some(index) = teams.serves(first, self.peers()) {
+                let trade = Trade { peer: self.peer(index), span: own, signature: self.signature };
+                let mut link = self.link(teams.team, trade.peer);
+                let data = self.peek(&trade, &mut link);
+                ready = data.is_some();
+                if let Some(data) = data.filter(|_| teams.team.leads()) {
+                    self.enter(SOURCES, trade.peer, data);
+                    if bulk && carry.includes(trade.peer, shape.root) {
+                        let place = if carry == Carry::All { index } else { 0 };
+                        self.enter(DESTINATIONS, outputs + place, link.outgoing_slot());
+                    }
+                }
+            }
+            first += teams.count;
+        }
+        let replies = match carry {
+            Carry::Nobody => 0,
+            Carry::All if bulk => self.peers(),
+            _ => 1,
+        };
+        if machine.lane() == 0 {
+            self.enter(SOURCES, rank, own.at);
+            if outputs > 0 {
+                self.enter(DESTINATIONS, 0, self.span(step.to, rank).at);
+            }
+            if replies > 0 && !bulk {
+                self.enter(DESTINATIONS, outputs, self.cell(rank) + lines::CELL_DATA);
+            }
+        }
+        if !machine.all(ready) {
+            return None;
+        }
+        if shape.operator == Operator::PreMulSum {
+            self.list_scales();
+        }
+        Some((outputs + replies, outputs))
+    }
+
+    #[inline(always)]
+    fn list_scales(&self) {
+        let (machine, port) = (self.executor.machine, self.executor.port);
+        let mut rank = machine.lane();
+        while rank < port.layout.ranks {
+            // SAFETY: each peer's header has been unpacked into its cell.
+            let theirs = || unsafe { machine.load(self.cell(rank) + lines::CELL_SCALAR) };
+            self.enter(SCALES, rank, if rank == port.rank { self.scalar() } else { theirs() });
+            rank += machine.lanes();
+        }
+        machine.barrier();
+    }
+
+    #[inline(always)]
+    fn answer_reduction(&self, bytes: u64) {
+        let machine = self.executor.machine;
+        let teams = Teams::new(machine, self.peers());
+        let result = Span { at: self.cell(self.executor.port.rank) + lines::CELL_DATA, bytes };
+        let mut first = 0;
+        while first < self.peers() {
+            let peer = teams.serves(first, self.peers()).map(|index| self.peer(index));
+            let link = peer.map(|peer| self.link(teams.team, peer));
+            machine.barrier();
+            if let (Some(peer), Some(link)) = (peer, link) {
+                let carries =
+                    self.step.reply == Reply::Result && self.step.carry.includes(peer, self.shape.root);
+                self.finish_taking(link, if carries { result } else { Span::default() });
+            }
+            first += teams.count;
+        }
+        machine.barrier();
+    }
+}

@@ -1,0 +1,160 @@
+//! One step applied to one chunk: who its peers are, which bytes it touches and what its messages say.
+
+use core::mem::offset_of;
+
+use super::Executor;
+use crate::lines;
+use crate::link::Link;
+use crate::{
+    Action, Address, Buffer, Buffers, Extent, Fabric, Machine, Operator, Part, Peers, Place, Route, Shape,
+    Signature, Step, Task, Team,
+};
+
+/// Some bytes of a buffer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    pub(super) at: Address,
+    pub(super) bytes: u64,
+}
+
+/// What a step has to do with one peer.
+#[derive(Clone, Copy)]
+pub(super) struct Trade {
+    pub(super) peer: u32,
+    /// The data sent, the place for the data received, or this rank's own input to a reduction.
+    pub(super) span: Span,
+    pub(super) signature: Signature,
+}
+
+/// Holding one is the proof that [`Executor::advance`]'s conditions are met, so its methods are safe.
+pub(super) struct Turn<'e, 'a, M, F> {
+    pub(super) executor: &'e Executor<'a, M, F>,
+    task: Address,
+    pub(super) shape: Shape,
+    pub(super) step: Step,
+    pub(super) chunk: u64,
+    pub(super) signature: Signature,
+}
+
+impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
+    /// # Safety
+    /// As [`Executor::advance`], for as long as the value lives.
+    #[inline(always)]
+    pub(super) unsafe fn new(
+        executor: &'e Executor<'a, M, F>,
+        task: Address,
+        shape: Shape,
+        step: Step,
+        chunk: u64,
+    ) -> Self {
+        let signature = if shape.route == Route::Collective && executor.channel == 0 {
+            // SAFETY: the arena is mapped.
+            shape.signature.numbered(unsafe { executor.sequence() })
+        } else {
+            shape.signature
+        };
+        Self { executor, task, shape, step, chunk, signature }
+    }
+
+    #[inline(always)]
+    pub(super) fn buffers(&self) -> Buffers {
+        // SAFETY: the task is readable.
+        unsafe { self.executor.machine.load(self.task + offset_of!(Task, buffers) as u64) }
+    }
+
+    #[inline(always)]
+    pub(super) fn extent(&self, rank: u32) -> Extent {
+        let extents = self.task.wrapping_add(self.buffers().extents);
+        // SAFETY: a task whose steps use extents has one for each rank.
+        unsafe { self.executor.machine.load(extents + u64::from(rank) * size_of::<Extent>() as u64) }
+    }
+
+    /// This rank's PreMulSum scalar.
+    #[inline(always)]
+    pub(super) fn scalar(&self) -> u64 {
+        if self.shape.operator != Operator::PreMulSum {
+            return 0;
+        }
+        match self.buffers() {
+            Buffers { scalar, scalar_at: 0, .. } => scalar,
+            // SAFETY: the scalar is one of the task's buffers.
+            Buffers { scalar_at, .. } => unsafe {
+                lines::load_word(self.executor.machine, scalar_at, self.shape.data_type.size() as u64)
+            },
+        }
+    }
+
+    /// This turn's chunk of `place`.
+    #[inline(always)]
+    pub(super) fn span(&self, Place(buffer, part): Place, peer: u32) -> Span {
+        let input = buffer == Buffer::Input;
+        let (base, (offset, bytes)) = if part == Part::Listed {
+            let extent = self.extent(peer);
+            let (base, bytes) =
+                if input { (extent.input, extent.input_bytes) } else { (extent.output, extent.output_bytes) };
+            (base, self.shape.cut(bytes, self.chunk))
+        } else {
+            let block = match part {
+                Part::Own => self.executor.port.rank,
+                Part::Peer => peer,
+                _ => 0,
+            };
+            let buffers = self.buffers();
+            (if input { buffers.input } else { buffers.output }, self.shape.span(block, self.chunk))
+        };
+        Span { at: base + offset, bytes }
+    }
+
+    #[inline(always)]
+    pub(super) fn peers(&self) -> u32 {
+        match self.step.peers {
+            Peers::All => self.executor.port.layout.ranks - 1,
+            Peers::Root => 1,
+        }
+    }
+
+    /// Peer number `index`. Each rank starts with its successor, so that they do not all turn to the same one.
+    #[inline(always)]
+    pub(super) fn peer(&self, index: u32) -> u32 {
+        let port = self.executor.port;
+        let peer = port.rank + 1 + index;
+        match self.step.peers {
+            Peers::All => peer.checked_sub(port.layout.ranks).unwrap_or(peer),
+            Peers::Root => self.shape.root,
+        }
+    }
+
+    /// The trade with peer number `index`; `None` if that pair's extents have run out.
+    #[inline(always)]
+    pub(super) fn trade(&self, index: u32) -> Option<Trade> {
+        let peer = self.peer(index);
+        let receives = self.step.action == Action::Receive;
+        let place = if receives { self.step.to } else { self.step.from };
+        let mut signature = self.signature;
+        if place.1 == Part::Listed {
+            let extent = self.extent(peer);
+            let longer = extent.input_bytes.max(extent.output_bytes);
+            if self.chunk > 0 && self.shape.cut(longer, self.chunk).1 == 0 {
+                return None;
+            }
+            let bytes = if receives { extent.output_bytes } else { extent.input_bytes };
+            signature.count = bytes >> self.shape.data_type.size().trailing_zeros();
+        }
+        let carries = self.step.action == Action::Reduce || self.step.carry.includes(peer, self.shape.root);
+        Some(Trade { peer, span: if carries { self.span(place, peer) } else { Span::default() }, signature })
+    }
+
+    #[inline(always)]
+    pub(super) fn link(&self, team: Team, peer: u32) -> Link<'a, M, F> {
+        let Executor { machine, port, channel, .. } = *self.executor;
+        let track = port.layout.track(self.shape.route, channel, port.rank, peer);
+        // SAFETY: the port describes this rank's arena, and schedules name only other ranks as peers.
+        unsafe { Link::open(machine, team, &port.layout, port.arena, (port.rank, peer), track) }
+    }
+
+    /// The scratch memory for `rank`'s inline data.
+    #[inline(always)]
+    pub(super) fn cell(&self, rank: u32) -> Address {
+        self.executor.scratch + self.executor.port.layout.cell(rank)
+    }
+}

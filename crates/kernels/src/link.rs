@@ -1,0 +1,251 @@
+//! The wire protocol between two ranks.
+//!
+//! Each end numbers the messages that it posts from 0. There is one rule: **message `k` may be posted once
+//! the peer's message `k - depth` has been taken**. A peer posts that only after taking what this rank last
+//! put into the slot, so the traffic one way is the credit for the other, and an exchange needs no separate
+//! acknowledgement. Where data flows one way only, the answers are empty messages.
+//!
+//! A message is a line slot (see [`crate::lines`]), which is what the receiver polls, and for data beyond
+//! [`Layout::inline`] a bulk slot, which a fence publishes. The depth is [`Fabric::LINE_DEPTH`] for a message
+//! with no bulk data and [`DEPTH`] for one with. All state is in the arenas, so a replayed launch carries on
+//! from wherever the last one stopped.
+
+use core::marker::PhantomData;
+
+use crate::lines::{self, Letter};
+use crate::{Address, DEPTH, Fabric, Layout, Machine, Signature, Team};
+
+/// Flags have 32 bits. Every line is rewritten at least this often, so that none is old enough to look new.
+const SWEEP_PERIOD: u64 = 1 << 30;
+
+/// One end's count of messages.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Counters {
+    pub(crate) posted: u64,
+    pub(crate) taken: u64,
+    /// The peer's messages from `taken` up to this one are acknowledgements.
+    pub(crate) acknowledged: u64,
+}
+
+/// One arena, and the number that a link has in it.
+#[derive(Clone, Copy)]
+struct End {
+    arena: Address,
+    link: u32,
+}
+
+/// This rank's end of a link, as one step sees it. Changes take effect with [`Link::save`].
+///
+/// Every `unsafe` method requires that both arenas are mapped, and that this rank's end is used by one team
+/// at a time.
+#[derive(Clone, Copy)]
+pub(crate) struct Link<'a, M, F> {
+    machine: M,
+    team: Team,
+    layout: &'a Layout,
+    own: End,
+    peer: End,
+    counters: Counters,
+    fabric: PhantomData<F>,
+}
+
+impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
+    /// # Safety
+    /// `arena` is `rank`'s arena, laid out as `layout`, and `peer` is another rank.
+    #[inline(always)]
+    pub(crate) unsafe fn open(
+        machine: M,
+        team: Team,
+        layout: &'a Layout,
+        arena: Address,
+        (rank, peer): (u32, u32),
+        track: u32,
+    ) -> Self {
+        let own = End { arena, link: layout.link(track, rank, peer) };
+        // SAFETY: both are in the part of the arena that only this rank uses.
+        let (theirs, counters) = unsafe {
+            let theirs = machine.load(arena + Layout::ARENAS + 8 * u64::from(peer));
+            (theirs, machine.load(arena + layout.counters(own.link)))
+        };
+        let peer = End { arena: theirs, link: layout.link(track, peer, rank) };
+        Self { machine, team, layout, own, peer, counters, fabric: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn peer_arena(&self) -> Address {
+        self.peer.arena
+    }
+
+    /// Whether a message of `bytes` needs a bulk slot.
+    #[inline(always)]
+    pub(crate) fn is_bulk(&self, bytes: u64) -> bool {
+        bytes > u64::from(self.layout.inline)
+    }
+
+    /// The end that holds message `number` in a ring of `depth`, its index there, and the slots a link.
+    #[inline(always)]
+    fn place(&self, number: u64, outgoing: bool, depth: u64) -> (End, u32, u32) {
+        let (at_receiver, slots) =
+            if F::ALTERNATES { ((number / depth).is_multiple_of(2), depth) } else { (true, 2 * depth) };
+        (if at_receiver == outgoing { self.peer } else { self.own }, (number % slots) as u32, slots as u32)
+    }
+
+    #[inline(always)]
+    fn line_slot(&self, number: u64, outgoing: bool) -> Address {
+        let (end, index, slots) = self.place(number, outgoing, F::LINE_DEPTH);
+        end.arena + self.layout.line_slot(end.link, index, slots)
+    }
+
+    #[inline(always)]
+    fn bulk_slot(&self, number: u64, outgoing: bool) -> Address {
+        let (end, index, slots) = self.place(number, outgoing, DEPTH);
+        end.arena + self.layout.bulk_slot(end.link, index, slots)
+    }
+
+    /// Takes the acknowledgements numbered below `until`. False if one of this lane's share has not arrived.
+    #[inline(always)]
+    unsafe fn take_acknowledgements(&mut self, until: u64) -> bool {
+        let mut number = self.counters.taken + u64::from(self.team.member);
+        while number < until {
+            // SAFETY: the slot is in one of the two arenas.
+            let line = unsafe { self.machine.load_line(self.line_slot(number, false), flag(number)) };
+            if line.is_none_or(|line| line.as_ref().first() != Some(&Signature::ACKNOWLEDGEMENT.call)) {
+                return false;
+            }
+            number += u64::from(self.team.size);
+        }
+        self.counters.taken = self.counters.taken.max(until);
+        true
+    }
+
+    /// Whether, as far as this lane can tell, a message of `bytes` may be posted.
+    ///
+    /// # Safety
+    /// See the type.
+    #[inline(always)]
+    pub(crate) unsafe fn has_room(&mut self, bytes: u64) -> bool {
+        let depth = if self.is_bulk(bytes) { DEPTH } else { F::LINE_DEPTH };
+        // SAFETY: as this method's own.
+        unsafe { self.take_acknowledgements((self.counters.posted + 1).saturating_sub(depth)) }
+    }
+
+    /// Where the bulk data of the next message that this rank posts goes.
+    #[inline(always)]
+    pub(crate) fn outgoing_slot(&self) -> Address {
+        self.bulk_slot(self.counters.posted, true)
+    }
+
+    /// The number of the peer's next message that is not an acknowledgement.
+    #[inline(always)]
+    fn awaited(&self) -> u64 {
+        self.counters.taken.max(self.counters.acknowledged)
+    }
+
+    /// Where the `bytes` of the peer's next message are, if this lane's share of it has arrived with the
+    /// `expected` signature. Its lines are unpacked into `cell`. It stays the next until [`Link::release`].
+    ///
+    /// # Safety
+    /// See the type. No other team is using `cell`.
+    #[inline(always)]
+    pub(crate) unsafe fn peek(&mut self, expected: Signature, bytes: u64, cell: Address) -> Option<Address> {
+        let (number, bulk) = (self.awaited(), self.is_bulk(bytes));
+        let (slot, inline) = (self.line_slot(number, false), if bulk { 0 } else { bytes });
+        // SAFETY: inline data fits a line slot and a cell.
+        let arrived = unsafe {
+            self.take_acknowledgements(number)
+                && lines::unpack(self.machine, self.team, slot, flag(number), expected, inline, cell)
+        };
+        if !arrived {
+            return None;
+        }
+        if !bulk {
+            return Some(cell + lines::CELL_DATA);
+        }
+        if self.team.leads() {
+            // Pairs with the fence in `post`; the caller's vote extends it to the other lanes.
+            self.machine.fence();
+        }
+        Some(self.bulk_slot(number, false))
+    }
+
+    /// The signature of the peer's next message, if it has arrived.
+    ///
+    /// # Safety
+    /// See the type.
+    #[inline(always)]
+    pub(crate) unsafe fn incoming_signature(&self) -> Option<Signature> {
+        let number = self.awaited();
+        // SAFETY: the slot is in one of the two arenas.
+        unsafe { lines::signature(self.machine, self.line_slot(number, false), flag(number)) }
+    }
+
+    /// Counts the message that [`Link::peek`] found as taken.
+    #[inline(always)]
+    pub(crate) fn release(&mut self) {
+        self.counters.taken = self.awaited() + 1;
+    }
+
+    /// Posts a message. Bulk data must have been put in the [`Link::outgoing_slot`] before the last barrier.
+    ///
+    /// # Safety
+    /// See the type. There is room for the message, and its inline data is readable.
+    #[inline(always)]
+    pub(crate) unsafe fn post(&mut self, letter: Letter) {
+        let bulk = self.is_bulk(letter.bytes);
+        let letter = if bulk { Letter { bytes: 0, ..letter } } else { letter };
+        let number = self.counters.posted;
+        let slot = self.line_slot(number, true);
+        let sweeps = number % SWEEP_PERIOD < 2 * F::LINE_DEPTH && number >= SWEEP_PERIOD;
+        if self.team.leads() {
+            if sweeps {
+                // SAFETY: the slot is this rank's until its first line is written.
+                unsafe { self.sweep(slot, lines::count::<M>(letter.bytes), flag(number)) };
+            }
+            // The leader writes the first line, and the peer's leader reads it.
+            if bulk || sweeps {
+                self.machine.fence();
+            }
+        }
+        // SAFETY: there is room, so the peer has finished with the slot.
+        unsafe { lines::pack(self.machine, self.team, slot, flag(number), letter) };
+        self.counters.posted = number + 1;
+    }
+
+    /// Gives a current flag to the lines of `slot` from `first` on.
+    #[inline(always)]
+    unsafe fn sweep(&self, slot: Address, first: u32, flag: u32) {
+        let mut offset = u64::from(first) * M::LINE_BYTES;
+        while offset < u64::from(self.layout.line_slot) {
+            // SAFETY: the line is within the slot, which the caller may write.
+            unsafe { self.machine.store_line(slot + offset, M::Line::default(), flag) };
+            offset += M::LINE_BYTES;
+        }
+    }
+
+    /// Notes that the peer answers everything posted so far, and not yet answered, with acknowledgements.
+    #[inline(always)]
+    pub(crate) fn expect_acknowledgement(&mut self) {
+        self.counters.acknowledged = self.counters.posted;
+    }
+
+    /// Stores the counters.
+    ///
+    /// # Safety
+    /// See the type. A barrier separates this from the team's [`Link::open`], and from its next one.
+    #[inline(always)]
+    pub(crate) unsafe fn save(&self) {
+        if self.team.leads() {
+            // SAFETY: only this rank uses its counters, and no lane is reading them.
+            unsafe {
+                self.machine.store(self.own.arena + self.layout.counters(self.own.link), self.counters)
+            };
+        }
+    }
+}
+
+/// Arenas start zeroed, so message 0 has flag 1.
+#[inline(always)]
+fn flag(number: u64) -> u32 {
+    (number + 1) as u32
+}
