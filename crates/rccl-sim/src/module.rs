@@ -5,14 +5,17 @@ use crate::engine::{Kernel, Launch};
 use crate::settings::{Ordinal, Settings, Vendor};
 use crate::status::{Result, Status, require};
 use crate::tasks::{DeviceWork, Work};
+use kernels::launch;
 use std::ffi::CStr;
 use std::sync::Arc;
 
 pub(crate) const MAX_THREADS_PER_BLOCK: u32 = 1024;
 
 const KERNELS: &[Kernel] = &[
-    Kernel { name: "rccl_run", words: 0, entry: |_| unimplemented!("rccl_run") },
-    Kernel { name: "rccl_stage", words: 0, entry: |_| unimplemented!("rccl_stage") },
+    // SAFETY: the simulated machine checks every access, whatever the argument.
+    Kernel { name: "rccl_run", words: launch::RUN_WORDS, entry: |lane| unsafe { launch::run(lane) } },
+    // SAFETY: as above.
+    Kernel { name: "rccl_stage", words: launch::STAGE_WORDS, entry: |lane| unsafe { launch::stage(lane) } },
 ];
 
 pub(crate) struct Module {
