@@ -4,8 +4,11 @@ mod bench;
 mod dist;
 mod layers;
 mod shell;
+mod system;
 mod test;
 mod tools;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -21,10 +24,17 @@ enum Task {
     Bench(bench::Options),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Dist => dist::run().map(|folder| println!("wrote {}", folder.display())),
-    }
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }

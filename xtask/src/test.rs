@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::{dist, layers, shell, tools};
+use crate::{dist, layers, shell, system, tools};
 
 /// Which suites to run.
 #[derive(clap::Args)]
@@ -37,14 +37,35 @@ struct Need {
 const RUSTFMT: Need = Need { probe: "cargo fmt --version", remedy: "rustup component add rustfmt" };
 const CLIPPY: Need = Need { probe: "cargo clippy --version", remedy: "rustup component add clippy" };
 const PIP: Need = Need { probe: "python3 -m pip --version", remedy: "sudo apt-get install python3-pip" };
+const COMPILERS: Need =
+    Need { probe: "c++ --version && readelf --version", remedy: "sudo apt-get install g++ binutils" };
+const NAMESPACES: Need = Need {
+    probe: "unshare --map-root-user --mount mount -t tmpfs tmpfs /dev/shm",
+    remedy: "sudo sysctl user.max_user_namespaces=1000 kernel.apparmor_restrict_unprivileged_userns=0",
+};
+const MEMORY: Need = Need {
+    probe: "awk '/^MemAvailable/ { exit $2 < 10000000 }' /proc/meminfo",
+    remedy: "10 GB of free memory",
+};
 
 const SUITES: &[Suite] = &[
     Suite { name: "format", needs: &[RUSTFMT], run: |_| shell::run(&mut shell::cargo("fmt --all --check")) },
     Suite { name: "layers", needs: &[], run: |_| layers::check() },
     Suite { name: "clippy", needs: &[CLIPPY], run: |_| clippy() },
     Suite { name: "docs", needs: &[], run: |_| docs() },
-    Suite { name: "unit", needs: &[], run: |filter| crates(&[], filter) },
+    Suite { name: "unit", needs: &[], run: unit },
     Suite { name: "vendor", needs: &[PIP], run: vendor },
+    Suite { name: "images", needs: &[], run: |_| dist::require_images(&system::install()?) },
+    Suite { name: "host", needs: &[], run: |filter| shell::run(system::on_host()?.args(filter)) },
+    Suite { name: "cuda", needs: &[], run: |filter| simulated("cuda", "libcuda.so.1", filter) },
+    Suite { name: "hip", needs: &[], run: |filter| simulated("hip", "libamdhip64.so.7", filter) },
+    Suite {
+        name: "abi",
+        needs: &[PIP, COMPILERS],
+        run: |_| shell::run(with_vendor_tools(&mut on_request("abi")?)?),
+    },
+    Suite { name: "namespaces", needs: &[NAMESPACES], run: |_| shell::run(&mut on_request("namespaces")?) },
+    Suite { name: "huge", needs: &[MEMORY], run: |_| shell::run(&mut on_request("huge")?) },
 ];
 
 /// Runs the chosen suites to the end, and sums up.
@@ -79,7 +100,7 @@ impl Suite {
             self.needs.iter().filter(|need| !shell::succeeds(Command::new("sh").args(["-c", need.probe])));
         match missing.map(|need| need.remedy).collect::<Vec<_>>()[..] {
             [] => Ok(()),
-            ref remedies => bail!("it needs `{}`", remedies.join(" && ")),
+            ref remedies => bail!("it needs: {}", remedies.join("; ")),
         }
     }
 }
@@ -96,19 +117,32 @@ fn docs() -> Result<()> {
 }
 
 /// Every crate's own tests and doc examples.
-fn crates(arguments: &[&str], filter: &[String]) -> Result<()> {
-    shell::run(dist::release("test --no-fail-fast")?.arg("--").args(arguments).args(filter))
+fn unit(filter: &[String]) -> Result<()> {
+    shell::run(dist::release("test --no-fail-fast")?.arg("--").args(filter))?;
+    shell::run(shell::cargo("test --package=xtask --").args(filter))
 }
 
 /// The tests marked `#[ignore]`, which check us against the vendors' own headers and tools.
 fn vendor(filter: &[String]) -> Result<()> {
-    shell::run(
-        dist::release("test --no-fail-fast --lib --bins --tests")?
-            .args(["--", "--ignored"])
-            .args(filter)
-            .env("RCCL_TEST_CUDA_INCLUDE", tools::cuda_include()?)
-            .env("RCCL_TEST_NCCL_INCLUDE", tools::nccl_include()?)
-            .env("RCCL_TEST_HIP_INCLUDE", tools::hip_include()?)
-            .env("RCCL_TEST_PTXAS", tools::ptxas()?),
-    )
+    let mut command = dist::release("test --no-fail-fast --lib --bins --tests")?;
+    shell::run(with_vendor_tools(command.args(["--", "--ignored"]).args(filter))?)
+}
+
+fn with_vendor_tools(command: &mut Command) -> Result<&mut Command> {
+    Ok(command
+        .env("RCCL_TEST_CUDA_INCLUDE", tools::cuda_include()?)
+        .env("RCCL_TEST_NCCL_INCLUDE", tools::nccl_include()?)
+        .env("RCCL_TEST_HIP_INCLUDE", tools::hip_include()?)
+        .env("RCCL_TEST_PTXAS", tools::ptxas()?))
+}
+
+fn simulated(backend: &str, driver: &str, filter: &[String]) -> Result<()> {
+    shell::run(system::on_simulated(backend, driver)?.args(filter))
+}
+
+/// A module of system tests that run only when asked for.
+fn on_request(module: &str) -> Result<Command> {
+    let mut command = system::on_host()?;
+    command.args(["--ignored", &format!("{module}::")]);
+    Ok(command)
 }

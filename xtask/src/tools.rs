@@ -29,8 +29,12 @@ pub(crate) fn ptxas() -> Result<PathBuf> {
 
 /// The folder of `cuda.h` and `cuda_runtime.h`.
 pub(crate) fn cuda_include() -> Result<PathBuf> {
-    let packages = ["nvidia-cuda-runtime==13.0.96", "nvidia-cuda-crt==13.0.88"];
-    Ok(wheels(&packages, &["nvidia/cu13/include/*"])?.join("nvidia/cu13/include"))
+    let packages = ["nvidia-cuda-runtime==13.0.96", "nvidia-cuda-crt==13.0.88", "nvidia-cuda-cccl==13.0.85"];
+    Ok(wheels(
+        &packages,
+        &["nvidia/cu13/include/*.h", "nvidia/cu13/include/*.hpp", "nvidia/cu13/include/nv/*"],
+    )?
+    .join("nvidia/cu13/include"))
 }
 
 /// The folder of NVIDIA's own `nccl.h`.
