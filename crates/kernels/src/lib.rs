@@ -5,9 +5,13 @@
 
 #![no_std]
 
+mod arithmetic;
+#[cfg(not(any(target_arch = "nvptx64", target_arch = "amdgpu")))]
+mod cpu;
 mod element;
 mod executor;
 mod history;
+pub mod lanes;
 pub mod launch;
 mod layout;
 mod lines;
@@ -19,6 +23,8 @@ mod status;
 mod team;
 mod transfer;
 
+#[cfg(not(any(target_arch = "nvptx64", target_arch = "amdgpu")))]
+pub use cpu::{Cpu, Simd};
 pub use element::{DataType, Operator};
 pub use executor::{Cursor, Executor, Port, Progress, Stall};
 pub use layout::{Budget, Fabric, Layout, PeerWrites};
