@@ -242,11 +242,13 @@ impl Machine for Lane<'_> {
     }
 
     unsafe fn copy(self, job: Copying) {
-        unimplemented!("copy {job:?}")
+        // SAFETY: the same contract.
+        unsafe { kernels::lanes::copy(self, job) }
     }
 
     unsafe fn combine(self, job: &Combine) {
-        unimplemented!("combine {job:?}")
+        // SAFETY: the same contract.
+        unsafe { kernels::lanes::combine(self, job) }
     }
 }
 
