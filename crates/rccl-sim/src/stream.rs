@@ -69,7 +69,8 @@ impl Call {
         self.healthy(device).map(|()| (handle, device))
     }
 
-    /// The captures that hold blocking streams of a device. While there are any, its legacy stream is unusable.
+    /// The captures that hold blocking streams of a device. While there are any, its legacy stream is
+    /// unusable.
     pub(crate) fn blocking_captures(&self, device: Ordinal) -> Vec<Handle> {
         let blocking = self.streams.0.values().filter(|s| s.device == device && s.kind == Kind::Blocking);
         blocking.filter_map(|stream| Some(stream.capturing.as_ref()?.capture)).collect()

@@ -81,7 +81,8 @@ exports! {
         require(flags == 0, Status::INVALID_VALUE)?;
         initialize(VENDOR).and_then(|_| enter(VENDOR)).map(drop)
     };
-    Cuda cuGetErrorName, Cuda cuGetErrorString, Hip hipDrvGetErrorName (status: i32, out: Out<*const c_char>) => |_| {
+    Cuda cuGetErrorName, Cuda cuGetErrorString, Hip hipDrvGetErrorName
+    (status: i32, out: Out<*const c_char>) => |_| {
         out.put(std::ptr::null())?;
         out.put(Status(status).name(VENDOR).ok_or(Status::INVALID_VALUE)?.as_ptr())
     };
@@ -90,7 +91,9 @@ exports! {
         out.put(0)?;
         out.put(enter(VENDOR)?.settings.devices as i32)
     };
-    Cuda cuDeviceGet, Hip hipDeviceGet (out: Out<i32>, device: i32) => |call| out.put(call.ordinal(device)? as i32);
+    Cuda cuDeviceGet, Hip hipDeviceGet (out: Out<i32>, device: i32) => |call| {
+        out.put(call.ordinal(device)? as i32)
+    };
     Cuda cuDeviceGetName, Hip hipDeviceGetName (out: Out<u8>, capacity: i32, device: i32) => |call| {
         call.ordinal(device).and_then(|_| put_text(out, capacity, &name(call)))
     };
@@ -109,10 +112,16 @@ exports! {
     Cuda cuDeviceCanAccessPeer, Hip hipDeviceCanAccessPeer (out: Out<i32>, device: i32, peer: i32) => |call| {
         out.put(call.can_access_peer(device, peer)?.into())
     };
-    Cuda cuCtxEnablePeerAccess (peer: Handle, flags: u32) => |call| call.enable_peer(call.context_device(peer)?, flags);
-    Hip hipDeviceEnablePeerAccess (peer: i32, flags: u32) => |call| call.enable_peer(call.ordinal(peer)?, flags);
+    Cuda cuCtxEnablePeerAccess (peer: Handle, flags: u32) => |call| {
+        call.enable_peer(call.context_device(peer)?, flags)
+    };
+    Hip hipDeviceEnablePeerAccess (peer: i32, flags: u32) => |call| {
+        call.enable_peer(call.ordinal(peer)?, flags)
+    };
 
-    Cuda cuDevicePrimaryCtxRetain (out: Out<Handle>, device: i32) => |call| out.put(call.retain_context(device)?);
+    Cuda cuDevicePrimaryCtxRetain (out: Out<Handle>, device: i32) => |call| {
+        out.put(call.retain_context(device)?)
+    };
     Cuda cuDevicePrimaryCtxRelease_v2 (device: i32) => |call| call.release_context(device);
     Cuda cuCtxGetCurrent (out: Out<Handle>) => |call| out.put(call.chosen().map_or(0, context::handle));
     Cuda cuCtxSetCurrent (context: Handle) => |call| call.set_context(context);

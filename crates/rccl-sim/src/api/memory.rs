@@ -45,13 +45,17 @@ fn memory_info(call: &mut Call, free: Out<u64>, total: Out<u64>) -> Result {
 }
 
 exports! {
-    Cuda cuMemAlloc_v2, Hip hipMalloc (out: Out<Address>, bytes: u64) => |call| out.put(call.allocate(bytes)?);
+    Cuda cuMemAlloc_v2, Hip hipMalloc (out: Out<Address>, bytes: u64) => |call| {
+        out.put(call.allocate(bytes)?)
+    };
     Hip hipExtMallocWithFlags (out: Out<Address>, bytes: u64, flags: u32) => |call| {
         require(flags <= UNCACHED, Status::INVALID_VALUE)?;
         out.put(call.allocate(bytes)?)
     };
     Cuda cuMemFree_v2, Hip hipFree (start: Address) => |call| call.free(start, Origin::Allocated);
-    Cuda cuMemGetInfo_v2, Hip hipMemGetInfo (free: Out<u64>, total: Out<u64>) => |call| memory_info(call, free, total);
+    Cuda cuMemGetInfo_v2, Hip hipMemGetInfo (free: Out<u64>, total: Out<u64>) => |call| {
+        memory_info(call, free, total)
+    };
 
     Cuda cuMemAllocHost_v2 (out: Out<Address>, bytes: u64) => |call| out.put(call.allocate_pinned(bytes)?);
     Cuda cuMemHostAlloc, Hip hipHostMalloc (out: Out<Address>, bytes: u64, _flags: u32) => |call| {
@@ -63,7 +67,8 @@ exports! {
         unsafe { call.register(at, bytes, flags) }
     };
     Cuda cuMemHostUnregister, Hip hipHostUnregister (at: Address) => |call| call.unregister(at);
-    Cuda cuMemHostGetDevicePointer_v2, Hip hipHostGetDevicePointer (out: Out<Address>, at: Address, flags: u32) => |call| {
+    Cuda cuMemHostGetDevicePointer_v2, Hip hipHostGetDevicePointer
+    (out: Out<Address>, at: Address, flags: u32) => |call| {
         call.current()?;
         require(flags == 0, Status::INVALID_VALUE)?;
         out.put(call.pinned_address(at)?)
@@ -75,12 +80,14 @@ exports! {
     };
     Hip hipIpcCloseMemHandle (start: Address) => |call| call.close_ipc(start);
 
-    Cuda cuMemGetAllocationGranularity (out: Out<u64>, properties: In<AllocationProperties>, option: u32) => |call| {
+    Cuda cuMemGetAllocationGranularity
+    (out: Out<u64>, properties: In<AllocationProperties>, option: u32) => |call| {
         call.check_properties(properties.get(0)?)?;
         require(option <= 1, Status::INVALID_VALUE)?;
         out.put(GRANULARITY)
     };
-    Cuda cuMemCreate (out: Out<Handle>, bytes: u64, properties: In<AllocationProperties>, flags: u64) => |call| {
+    Cuda cuMemCreate
+    (out: Out<Handle>, bytes: u64, properties: In<AllocationProperties>, flags: u64) => |call| {
         out.put(call.create_physical(bytes, properties.get(0)?, flags)?)
     };
     Cuda cuMemRelease (handle: Handle) => |call| call.release_physical(handle);
@@ -90,7 +97,8 @@ exports! {
     Cuda cuMemImportFromShareableHandle (out: Out<Handle>, descriptor: usize, kind: u32) => |call| {
         out.put(call.import_physical(descriptor, kind)?)
     };
-    Cuda cuMemAddressReserve (out: Out<Address>, bytes: u64, alignment: u64, _hint: Address, flags: u64) => |call| {
+    Cuda cuMemAddressReserve
+    (out: Out<Address>, bytes: u64, alignment: u64, _hint: Address, flags: u64) => |call| {
         out.put(call.reserve_addresses(bytes, alignment, flags)?)
     };
     Cuda cuMemAddressFree (start: Address, bytes: u64) => |call| call.free_addresses(start, bytes);
@@ -111,7 +119,9 @@ exports! {
         // SAFETY: the C caller's promise.
         unsafe { call.copy(to, from, bytes, direction(kind)?, Some(stream)) }
     };
-    Cuda cuMemsetD8_v2, Hip hipMemsetD8 (to: Address, byte: u8, bytes: u64) => |call| call.fill(to, byte, bytes, None);
+    Cuda cuMemsetD8_v2, Hip hipMemsetD8 (to: Address, byte: u8, bytes: u64) => |call| {
+        call.fill(to, byte, bytes, None)
+    };
     Cuda cuMemsetD8Async, Hip hipMemsetD8Async (to: Address, byte: u8, bytes: u64, stream: Handle) => |call| {
         call.fill(to, byte, bytes, Some(stream))
     };

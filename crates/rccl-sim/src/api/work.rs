@@ -15,7 +15,9 @@ exports! {
     Hip hipStreamCreate (out: Out<Handle>) => |call| out.put(call.create_stream(0)?);
     Cuda cuStreamDestroy_v2, Hip hipStreamDestroy (stream: Handle) => |call| call.destroy_stream(stream);
     Cuda cuStreamQuery, Hip hipStreamQuery (stream: Handle) => |call| call.query_stream(stream);
-    Cuda cuStreamSynchronize, Hip hipStreamSynchronize (stream: Handle) => |call| call.synchronize_stream(stream);
+    Cuda cuStreamSynchronize, Hip hipStreamSynchronize (stream: Handle) => |call| {
+        call.synchronize_stream(stream)
+    };
     Cuda cuStreamWaitEvent, Hip hipStreamWaitEvent (stream: Handle, event: Handle, flags: u32) => |call| {
         call.wait_event(stream, event, flags)
     };
@@ -29,8 +31,11 @@ exports! {
     };
     Hip hipEventCreate (out: Out<Handle>) => |call| out.put(call.create_event(0)?);
     Cuda cuEventDestroy_v2, Hip hipEventDestroy (event: Handle) => |call| call.events.remove(event).map(drop);
-    Cuda cuEventRecord, Hip hipEventRecord (event: Handle, stream: Handle) => |call| call.record_event(event, stream, 0);
-    Cuda cuEventRecordWithFlags, Hip hipEventRecordWithFlags (event: Handle, stream: Handle, flags: u32) => |call| {
+    Cuda cuEventRecord, Hip hipEventRecord (event: Handle, stream: Handle) => |call| {
+        call.record_event(event, stream, 0)
+    };
+    Cuda cuEventRecordWithFlags, Hip hipEventRecordWithFlags
+    (event: Handle, stream: Handle, flags: u32) => |call| {
         call.record_event(event, stream, flags)
     };
     Cuda cuEventQuery, Hip hipEventQuery (event: Handle) => |call| call.query_event(event);
@@ -38,7 +43,8 @@ exports! {
     Cuda cuEventElapsedTime, Cuda cuEventElapsedTime_v2, Hip hipEventElapsedTime
     (out: Out<f32>, start: Handle, end: Handle) => |call| out.put(call.elapsed_milliseconds(start, end)?);
 
-    Cuda cuThreadExchangeStreamCaptureMode, Hip hipThreadExchangeStreamCaptureMode (mode: Out<u32>) => |_call| {
+    Cuda cuThreadExchangeStreamCaptureMode, Hip hipThreadExchangeStreamCaptureMode
+    (mode: Out<u32>) => |_call| {
         mode.put(exchange_mode(In(mode.0).get(0)?)?)
     };
     Cuda cuStreamBeginCapture_v2, Hip hipStreamBeginCapture (stream: Handle, mode: u32) => |call| {
@@ -63,10 +69,13 @@ exports! {
         require(flags == 0, Status::NOT_SUPPORTED)?;
         out.put(call.instantiate(graph)?)
     };
-    Hip hipGraphInstantiate (out: Out<Handle>, graph: Handle, _node: usize, _log: usize, _capacity: usize) => |call| {
+    Hip hipGraphInstantiate
+    (out: Out<Handle>, graph: Handle, _node: usize, _log: usize, _capacity: usize) => |call| {
         out.put(call.instantiate(graph)?)
     };
-    Cuda cuGraphLaunch, Hip hipGraphLaunch (graph: Handle, stream: Handle) => |call| call.launch_graph(graph, stream);
+    Cuda cuGraphLaunch, Hip hipGraphLaunch (graph: Handle, stream: Handle) => |call| {
+        call.launch_graph(graph, stream)
+    };
     Cuda cuGraphDestroy, Hip hipGraphDestroy (graph: Handle) => |call| {
         call.graphs.remove(graph).map(drop).or(Err(Status::INVALID_VALUE))
     };
@@ -79,7 +88,8 @@ exports! {
         out.put(unsafe { call.load_module(image) }?)
     };
     Cuda cuModuleUnload, Hip hipModuleUnload (module: Handle) => |call| call.unload_module(module);
-    Cuda cuModuleGetFunction, Hip hipModuleGetFunction (out: Out<Handle>, module: Handle, name: *const c_char) => |call| {
+    Cuda cuModuleGetFunction, Hip hipModuleGetFunction
+    (out: Out<Handle>, module: Handle, name: *const c_char) => |call| {
         require(!name.is_null(), Status::INVALID_VALUE)?;
         // SAFETY: the C caller's promise.
         out.put(call.find_function(module, unsafe { CStr::from_ptr(name) }.to_bytes())?)
@@ -97,7 +107,8 @@ exports! {
         dynamic_shared_bytes: u32, stream: Handle, parameters: *const *const u64, extra: *const usize
     ) => |call| {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let request = LaunchRequest { function, grid, block, dynamic_shared_bytes, stream, parameters, extra };
         // SAFETY: the C caller's promise.
-        unsafe { call.launch(&LaunchRequest { function, grid, block, dynamic_shared_bytes, stream, parameters, extra }) }
+        unsafe { call.launch(&request) }
     };
 }

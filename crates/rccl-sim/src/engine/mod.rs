@@ -1,7 +1,8 @@
 //! The two threads that run a driver's tasks: one plays all of its devices, and one calls host functions.
 //!
-//! The device thread works in rounds. It takes the lock to exchange tasks, then gives every resident block and
-//! every transfer a turn, in shuffled order. While nothing but polling happens, it leaves the CPU to others.
+//! The device thread works in rounds. It takes the lock to exchange tasks, then gives every resident block
+//! and every transfer a turn, in shuffled order. While nothing but polling happens, it leaves the CPU to
+//! others.
 
 mod block;
 mod lane;

@@ -60,7 +60,8 @@ impl Call {
         require(self.pinned_address(at) == Ok(start), Status::INVALID_VALUE)?;
         self.start_threads()?;
         self.free(start, Origin::Registered)?;
-        // The client may unmap it next, so see out any round of the engine that began with the old translation.
+        // The client may unmap it next, so see out any round of the engine that began with the old
+        // translation.
         let next_round = self.submit(device, Work::Device(DeviceWork::Transfer(Transfer::EMPTY)), &[]);
         self.wait_for(device, &[next_round]);
         Ok(())

@@ -79,8 +79,8 @@ impl Transfer {
     pub(crate) fn step(&self, space: &Space, done: u64) -> std::result::Result<u64, String> {
         let (to, room) = locate(space, self.to.0 + done, self.to.1, true)?;
         let mut bytes = (self.bytes - done).min(room).min(STEP_BYTES);
-        // SAFETY: `space` keeps what `locate` found mapped, for the length that it gave. Pageable memory is the
-        // client's promise, as with a real driver.
+        // SAFETY: `space` keeps what `locate` found mapped, for the length that it gave. Pageable memory is
+        // the client's promise, as with a real driver.
         unsafe {
             match self.from {
                 Source::Memory(from, place) => {
@@ -102,7 +102,8 @@ impl Transfer {
 }
 
 impl Call {
-    /// What kind of memory a range is, if it is whole and is what the client says, and where a device finds it.
+    /// What kind of memory a range is, if it is whole and is what the client says, and where a device finds
+    /// it.
     fn place(&self, at: Address, bytes: u64, on_device: Option<bool>) -> Result<(Address, Place)> {
         let at = self.pinned_address(at).unwrap_or(at);
         let place = match self.memory.space.region(at) {

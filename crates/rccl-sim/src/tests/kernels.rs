@@ -2,6 +2,7 @@
 
 use super::*;
 use ::kernels::SCRATCH_BYTES;
+use ::kernels::launch::STAGE_WORDS;
 
 fn load_image(vendor: Vendor, architecture: &str, image: &[u8]) -> (Result, Result) {
     let mut call = driver(vendor, &[("ARCH", architecture)]);
@@ -27,6 +28,21 @@ fn an_image_must_fit_the_device_and_hold_the_entry() {
     assert_eq!(load_image(Vendor::Hip, "gfx950", &elf).0, Err(Status::NO_BINARY_FOR_GPU));
     assert_eq!(load_image(Vendor::Cuda, "sm_90", &elf).0, Err(Status::INVALID_IMAGE));
     assert_eq!(load_image(Vendor::Hip, "gfx942", ptx).0, Err(Status::INVALID_IMAGE));
+}
+
+#[test]
+fn an_entry_runs_the_real_source_on_a_copy_of_its_argument() {
+    let mut call = cuda();
+    // SAFETY: a C string.
+    let module = unsafe { call.load_module(c".target sm_80\n.entry rccl_stage(".as_ptr().cast()) }.unwrap();
+    let (function, memory) = (call.find_function(module, b"rccl_stage").unwrap(), call.allocate(8).unwrap());
+    let mut argument = [0; STAGE_WORDS];
+    argument[..3].copy_from_slice(&[memory, 1, 77]);
+    let gate = call.hold(LEGACY);
+    call.launch_with(function, LEGACY, 1, &argument).unwrap();
+    std::hint::black_box(&mut argument).fill(0);
+    gate.set(1);
+    assert_eq!(call.read(memory, 8).unwrap(), 77_u64.to_ne_bytes());
 }
 
 /// Each lane publishes a word in scratch and reads its neighbour's; the target records which lanes saw junk.

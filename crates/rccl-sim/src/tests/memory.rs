@@ -162,8 +162,6 @@ fn an_ipc_handle_opens_only_in_another_process_and_while_the_memory_lives() {
     assert_eq!(importer.read(opened, 4).unwrap(), b"data");
     importer.close_ipc(opened).unwrap();
     assert_eq!(importer.read(opened, 4), Err(Status::INVALID_VALUE));
-    // The importer's own descriptor has gone too, so no number in this process leads to the memory.
-    importer.let_run();
     assert_eq!(importer.open_ipc(handle, 1), Err(Status::INVALID_HANDLE));
 }
 

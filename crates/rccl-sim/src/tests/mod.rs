@@ -105,10 +105,16 @@ impl Call {
     fn start(&mut self, stream: Handle, blocks: u32, argument: u64, entry: fn(Lane<'_>)) -> Result {
         let device = self.current()?;
         let module = self.add_module(device, vec![Kernel { name: "test", words: 1, entry }]);
-        let (function, parameters) = (self.find_function(module, b"test")?, [&raw const argument]);
+        let function = self.find_function(module, b"test")?;
+        self.launch_with(function, stream, blocks, &[argument])
+    }
+
+    fn launch_with(&mut self, function: Handle, stream: Handle, blocks: u32, argument: &[u64]) -> Result {
+        assert_eq!(argument.len(), self.functions.get(function)?.kernel.words);
+        let parameters = [argument.as_ptr()];
         let (grid, block, parameters) = ([blocks, 1, 1], [256, 1, 1], parameters.as_ptr());
         let extra = std::ptr::null();
-        // SAFETY: `parameters` points to the one word that the kernel takes.
+        // SAFETY: `parameters` points to as many words as the kernel takes.
         unsafe {
             self.launch(&LaunchRequest {
                 function,
