@@ -4,12 +4,18 @@
 //! Nothing here blocks, allocates, panics or calls the operating system.
 
 #![no_std]
+// Only the image build, which may use unstable features, compiles for GPUs.
+#![cfg_attr(gpu, feature(f16, portable_simd))]
+#![cfg_attr(target_arch = "nvptx64", feature(abi_gpu_kernel, asm_experimental_arch, stdarch_nvptx))]
+#![cfg_attr(target_arch = "amdgpu", feature(link_llvm_intrinsics, stdarch_amdgpu), allow(internal_features))]
 
 mod arithmetic;
-#[cfg(not(any(target_arch = "nvptx64", target_arch = "amdgpu")))]
+#[cfg(not(gpu))]
 mod cpu;
 mod element;
 mod executor;
+#[cfg(gpu)]
+mod gpu;
 mod history;
 pub mod lanes;
 pub mod launch;
@@ -23,7 +29,7 @@ mod status;
 mod team;
 mod transfer;
 
-#[cfg(not(any(target_arch = "nvptx64", target_arch = "amdgpu")))]
+#[cfg(not(gpu))]
 pub use cpu::{Cpu, Simd};
 pub use element::{DataType, Operator};
 pub use executor::{Cursor, Executor, Port, Progress, Stall};

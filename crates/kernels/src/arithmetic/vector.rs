@@ -78,6 +78,8 @@ impl From<Quad> for [u32; 4] {
     }
 }
 
+// A GPU has its own conversions.
+#[cfg(not(gpu))]
 // SAFETY: four integers, aligned to 16 bytes.
 unsafe impl Vector for Quad {}
 
