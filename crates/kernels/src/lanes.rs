@@ -111,7 +111,7 @@ unsafe fn reduce<B: Block, F: Format, const N: usize>(block: B, job: &Combine) {
             let (mut pending, loaded) = unsafe { share.load(ranges, inputs - index) };
             // Moving the queue, rather than indexing it, keeps it in registers with one copy of the arithmetic.
             for _ in 0..loaded {
-                total.absorb(index, pending[0], || entry(job.scales, index));
+                total.absorb(rule, index, pending[0], || entry(job.scales, index));
                 pending = [pending[1], pending[2], pending[3], pending[3]];
                 index += 1;
             }

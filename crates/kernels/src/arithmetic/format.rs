@@ -100,7 +100,13 @@ impl Format for Bf16 {
 
     #[inline(always)]
     fn narrow<V: Vector>(totals: [V; 2]) -> V {
-        V::narrow_bf16(totals)
+        // Gathering the halves first lets each later instruction round both vectors.
+        let [kept, dropped] = V::halves(totals);
+        kept.zip(dropped, |kept: u16, dropped| {
+            let rounded = kept.wrapping_add(dropped.saturating_sub(!kept & 1) >> 15);
+            // A NaN has the fraction bits of a bf16 input, or is quiet, so it shows in the upper half.
+            if (kept & 0x7fff) as i16 > 0x7f80 { !0 } else { rounded }
+        })
     }
 }
 

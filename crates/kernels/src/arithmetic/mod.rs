@@ -47,8 +47,9 @@ impl<F: Format> Rule<F> {
 }
 
 /// The running result for `N` vectors of elements.
+///
+/// The rule is not a field, where the compiler would lose sight of its constants among the arrays.
 pub(crate) struct Accumulator<F: Format, V: Vector, const N: usize> {
-    rule: Rule<F>,
     totals: [F::Wide<V>; N],
 }
 
@@ -60,14 +61,14 @@ impl<F: Format, V: Vector, const N: usize> Accumulator<F, V, N> {
             Operator::Prod => F::Lane::ONE,
             Operator::Max | Operator::Min => F::Lane::LEAST.xor(rule.flip),
         };
-        Self { rule, totals: [F::repeat(V::splat(identity)); N] }
+        Self { totals: [F::repeat(V::splat(identity)); N] }
     }
 
     /// Folds in input number `index`. Inputs come in order, with the bias after the sources. `scalar` gives a
     /// source's entry of [`Combine::scales`], and is called only when there is one.
     #[inline(always)]
-    pub(crate) fn absorb(&mut self, index: u32, input: [V; N], scalar: impl FnOnce() -> u64) {
-        let Rule { operator, sources, flip, divisor } = self.rule;
+    pub(crate) fn absorb(&mut self, rule: Rule<F>, index: u32, input: [V; N], scalar: impl FnOnce() -> u64) {
+        let Rule { operator, sources, flip, divisor } = rule;
         let mut values = self.totals;
         for at in 0..N {
             values[at] = F::widen(input[at]);

@@ -46,16 +46,13 @@ pub(crate) unsafe trait Vector: Copy {
         even.zip(odd, |even: u32, odd| encode_f16(even) | encode_f16(odd) << 16)
     }
 
-    /// Rounds f32 lanes to the even and odd bf16 lanes. A NaN among them is quiet, and gives all bits set.
+    /// The upper halves of two vectors' 32-bit lanes, interleaved; then their lower halves.
     #[inline(always)]
-    fn narrow_bf16([even, odd]: [Self; 2]) -> Self {
-        // Gathering the halves first lets each later instruction round both vectors.
-        let kept = even.zip(odd, |even: u32, odd| even >> 16 | odd & 0xffff_0000);
-        let dropped = even.zip(odd, |even: u32, odd| even & 0xffff | odd << 16);
-        kept.zip(dropped, |kept: u16, dropped| {
-            let rounded = kept.wrapping_add(dropped.saturating_sub(!kept & 1) >> 15);
-            if (kept & 0x7fff) as i16 > 0x7f80 { !0 } else { rounded }
-        })
+    fn halves([even, odd]: [Self; 2]) -> [Self; 2] {
+        [
+            even.zip(odd, |even: u32, odd| even >> 16 | odd & 0xffff_0000),
+            even.zip(odd, |even: u32, odd| even & 0xffff | odd << 16),
+        ]
     }
 }
 

@@ -1,14 +1,17 @@
 //! Reductions on a CPU.
 //!
-//! A job is cut into tiles, each of which keeps four registers of accumulators. What is left over, at most a
-//! tile at each end, goes a short register at a time. Every element is read before it is written and is
+//! A job is cut into tiles, each of which keeps four registers of accumulators. What is left over goes a short
+//! register at a time. Every element is read before it is written and is
 //! never read again, so a destination may be an input.
+//!
+//! The one loop is compiled for each kind of [`Ranges`], so that sums pay for nothing that they do not use.
 
+use super::Simd;
 use super::float_mode::in_standard_mode;
+use super::ranges::{General, Pair, Ranges, Sum, entry};
 use super::register::{CACHE_LINE, Register, ShortRegister, end_streaming, with_register};
-use super::{Simd, pointer};
 use crate::arithmetic::{Accumulator, Format, Rule, with_format};
-use crate::{Address, Combine, DataType, Operator};
+use crate::{Address, Combine, DataType};
 
 type Kernel = unsafe fn(&Combine);
 
@@ -37,91 +40,77 @@ pub(super) unsafe fn run(simd: Simd, job: &Combine) {
 }
 
 unsafe fn kernel<F: Format, R: Register, const N: usize>(job: &Combine) {
-    let tile = N as u64 * R::BYTES;
-    // SAFETY: the parts lie within the job, and begin and end at elements, as destinations are aligned to them.
+    // SAFETY: the parts lie within the job, and meet at an element, since destinations are aligned to them.
     unsafe {
-        if job.bytes < tile.max(2 * CACHE_LINE) {
-            return short::<F, R::Short>(job, 0, job.bytes);
+        if job.streaming == 0 {
+            return part::<F, R, N>(job, 0, job.bytes);
         }
-        let start =
-            if job.streaming > 0 { entry(job.destinations.at, 0).wrapping_neg() % CACHE_LINE } else { 0 };
-        let end = job.bytes - (job.bytes - start) % tile;
-        if start > 0 {
-            short::<F, R::Short>(job, 0, start);
-        }
-        tiles::<F, R, N>(job, start, end);
-        if end < job.bytes {
-            short::<F, R::Short>(job, end, job.bytes);
+        let head = (entry(job.destinations.at, 0).wrapping_neg() % CACHE_LINE).min(job.bytes);
+        part::<F, R, N>(job, 0, head);
+        part::<F, R, N>(job, head, job.bytes);
+    }
+    end_streaming();
+}
+
+/// Reduces the bytes from `start` to `end`.
+#[inline(always)]
+unsafe fn part<F: Format, R: Register, const N: usize>(job: &Combine, start: u64, end: u64) {
+    // SAFETY: each kind of ranges is given only jobs that it fits.
+    unsafe {
+        // fp8's time goes to its conversions, whatever the job.
+        if N == 1 || !Sum::fits(job) {
+            R::enter(sweep::<F, R, N, General>(), job, start, end);
+        } else if Pair::fits(job) {
+            R::enter(sweep::<F, R, N, Pair>(), job, start, end);
+        } else {
+            R::enter(sweep::<F, R, N, Sum>(), job, start, end);
         }
     }
-    if job.streaming > 0 {
-        end_streaming();
+}
+
+/// The loop, for [`Register::enter`] to inline.
+#[inline(always)]
+unsafe fn sweep<F: Format, R: Register, const N: usize, K: Ranges>() -> impl FnOnce(&Combine, u64, u64) {
+    #[inline(always)]
+    // SAFETY: every window lies between `at` and `end`.
+    |job, mut at, end| unsafe {
+        let ranges = K::new(job);
+        let rule = Rule::<F>::new(ranges.job());
+        let (tile, start) = (N as u64 * R::BYTES, at);
+        while end - at >= tile {
+            reduce::<F, R, N>(&ranges, rule, Tile { at, start, streaming: ranges.job().streaming });
+            at += tile;
+        }
+        while tile > R::Short::BYTES && end - at >= R::Short::BYTES {
+            reduce::<F, R::Short, 1>(&ranges, rule, Tile { at, start, streaming: 0 });
+            at += R::Short::BYTES;
+        }
+        if at < end {
+            reduce::<F, R::Short, 1>(&ranges, rule, Piece { at, bytes: end - at });
+        }
     }
 }
 
 #[inline(always)]
-unsafe fn entry(table: Address, index: u32) -> u64 {
-    // SAFETY: the table is mapped and has the entry.
-    unsafe { pointer::<u64>(table).add(index as usize).read() }
-}
-
-/// The job, if it is a plain sum, in a form that lets the compiler drop the other cases from its loops.
-#[inline(always)]
-fn as_sum(job: &Combine) -> Option<Combine> {
-    (job.operator == Operator::Sum && job.bias == 0).then_some(Combine {
-        operator: Operator::Sum,
-        bias: 0,
-        ..*job
-    })
-}
-
-/// Reduces the bytes from `start` to `end`, which are a whole number of tiles.
-#[inline(always)]
-unsafe fn tiles<F: Format, R: Register, const N: usize>(job: &Combine, start: u64, end: u64) {
-    // SAFETY: the jobs are the caller's, with copies of its tables.
+unsafe fn reduce<F: Format, R: Register, const N: usize>(
+    ranges: &impl Ranges,
+    rule: Rule<F>,
+    window: impl Window<R, N>,
+) {
+    let mut total = Accumulator::<F, R, N>::new(rule);
+    // SAFETY: the window lies within every range, and there is a scalar for each source that is asked for one.
     unsafe {
-        R::enter(
+        ranges.each_input(
             #[inline(always)]
-            move || match as_sum(job) {
-                Some(sum) => each_tile::<F, R, N>(sum, start, end),
-                None => each_tile::<F, R, N>(*job, start, end),
+            |index, range| {
+                total.absorb(rule, index, window.load(range), || entry(ranges.job().scales, index))
             },
         );
-    }
-}
-
-#[inline(always)]
-unsafe fn each_tile<F: Format, R: Register, const N: usize>(job: Combine, mut at: u64, end: u64) {
-    let rule = Rule::new(&job);
-    while at < end {
-        // SAFETY: the tile lies within every range.
-        unsafe { reduce::<F, R, N>(&job, rule, Tile { at, streaming: job.streaming }) };
-        at += N as u64 * R::BYTES;
-    }
-}
-
-/// Reduces the bytes from `start` to `end`, however few.
-#[inline(always)]
-unsafe fn short<F: Format, R: ShortRegister>(job: &Combine, start: u64, end: u64) {
-    // SAFETY: the jobs are the caller's.
-    unsafe {
-        R::enter(
+        let result = total.finish();
+        ranges.each_destination(
             #[inline(always)]
-            move || match as_sum(job) {
-                Some(sum) => each_piece::<F, R>(sum, start, end),
-                None => each_piece::<F, R>(*job, start, end),
-            },
+            |index, range| window.store(index, range, result),
         );
-    }
-}
-
-#[inline(always)]
-unsafe fn each_piece<F: Format, R: ShortRegister>(job: Combine, mut at: u64, end: u64) {
-    let rule = Rule::new(&job);
-    while at < end {
-        // SAFETY: the piece lies within every range.
-        unsafe { reduce::<F, R, 1>(&job, rule, Piece { at, bytes: (end - at).min(R::BYTES) }) };
-        at += R::BYTES;
     }
 }
 
@@ -134,6 +123,8 @@ trait Window<R, const N: usize>: Copy {
 #[derive(Clone, Copy)]
 struct Tile {
     at: u64,
+    /// Where the first tile was, which is aligned if and only if this one is.
+    start: u64,
     streaming: u32,
 }
 
@@ -152,7 +143,7 @@ impl<R: Register, const N: usize> Window<R, N> for Tile {
     unsafe fn store(self, destination: u32, range: Address, values: [R; N]) {
         let to = range + self.at;
         // Tiles are aligned in the first destination. Another may be out of step with it.
-        if destination < self.streaming && to.is_multiple_of(R::BYTES) {
+        if destination < self.streaming && (range + self.start).is_multiple_of(R::BYTES) {
             for (index, value) in values.iter().enumerate() {
                 // SAFETY: the tile lies within the range, and is aligned.
                 unsafe { value.stream(to + index as u64 * R::BYTES) };
@@ -166,7 +157,7 @@ impl<R: Register, const N: usize> Window<R, N> for Tile {
     }
 }
 
-/// From one element up to a register's bytes.
+/// Less than a register's bytes, and not none.
 #[derive(Clone, Copy)]
 struct Piece {
     at: u64,
@@ -184,25 +175,5 @@ impl<R: ShortRegister> Window<R, 1> for Piece {
     unsafe fn store(self, _: u32, range: Address, [value]: [R; 1]) {
         // SAFETY: the piece lies within the range.
         unsafe { value.store_ends(range + self.at, self.bytes) }
-    }
-}
-
-#[inline(always)]
-unsafe fn reduce<F: Format, R: Register, const N: usize>(
-    job: &Combine,
-    rule: Rule<F>,
-    window: impl Window<R, N>,
-) {
-    let mut total = Accumulator::<F, R, N>::new(rule);
-    // SAFETY: the tables have the entries read, and the window lies within every range.
-    unsafe {
-        for index in 0..job.sources.len + u32::from(job.bias != 0) {
-            let range = if index < job.sources.len { entry(job.sources.at, index) } else { job.bias };
-            total.absorb(index, window.load(range), || entry(job.scales, index));
-        }
-        let result = total.finish();
-        for index in 0..job.destinations.len {
-            window.store(index, entry(job.destinations.at, index), result);
-        }
     }
 }

@@ -35,11 +35,14 @@ unsafe fn streaming(simd: Simd, from: Address, to: Address, bytes: u64) {
         cached(from, to, start);
         with_register!(simd, |R| R::enter(
             #[inline(always)]
-            move || {
+            |(from, to), start, end| {
                 for at in (start..end).step_by(R::BYTES as usize) {
                     R::load(from + at).stream(to + at);
                 }
-            }
+            },
+            (from, to),
+            start,
+            end
         ));
         cached(from + end, to + end, bytes - end);
     }

@@ -3,6 +3,7 @@
 mod combine;
 mod copy;
 mod float_mode;
+mod ranges;
 mod register;
 #[cfg(target_arch = "x86_64")]
 mod x86;

@@ -18,8 +18,9 @@ pub(super) trait Register: Vector {
     /// The register for jobs, and the ends of jobs, too short for several of these.
     type Short: ShortRegister;
 
-    /// Runs `work`, which has to be inlined, as a function of its own that may use this register.
-    unsafe fn enter(work: impl FnOnce());
+    /// Runs `work` on a job's bytes from `start` to `end`, as a function of its own that may use this register.
+    /// The work has to be inlined.
+    unsafe fn enter<J>(work: impl FnOnce(J, u64, u64), job: J, start: u64, end: u64);
 
     #[inline(always)]
     unsafe fn load(at: Address) -> Self {
@@ -69,8 +70,8 @@ impl Register for Quad {
     type Short = Self;
 
     #[inline(never)]
-    unsafe fn enter(work: impl FnOnce()) {
-        work();
+    unsafe fn enter<J>(work: impl FnOnce(J, u64, u64), job: J, start: u64, end: u64) {
+        work(job, start, end);
     }
 
     #[cfg(target_arch = "x86_64")]

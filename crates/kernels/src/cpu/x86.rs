@@ -47,6 +47,15 @@ unsafe impl Vector for Avx2 {
             Self(_mm256_set_m128i(high, low))
         }
     }
+
+    #[inline(always)]
+    fn halves([Self(even), Self(odd)]: [Self; 2]) -> [Self; 2] {
+        // SAFETY: the values exist, so the processor has the instructions.
+        unsafe {
+            let upper = _mm256_blend_epi16::<0xaa>(_mm256_srli_epi32::<16>(even), odd);
+            [Self(upper), Self(_mm256_blend_epi16::<0xaa>(even, _mm256_slli_epi32::<16>(odd)))]
+        }
+    }
 }
 
 impl Register for Avx2 {
@@ -54,8 +63,8 @@ impl Register for Avx2 {
 
     #[inline(never)]
     #[target_feature(enable = "avx2,f16c")]
-    unsafe fn enter(work: impl FnOnce()) {
-        work();
+    unsafe fn enter<J>(work: impl FnOnce(J, u64, u64), job: J, start: u64, end: u64) {
+        work(job, start, end);
     }
 
     #[inline(always)]
@@ -117,6 +126,16 @@ unsafe impl Vector for Avx512 {
             Self(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high))
         }
     }
+
+    #[inline(always)]
+    fn halves([Self(even), Self(odd)]: [Self; 2]) -> [Self; 2] {
+        const ODD: u32 = 0xaaaa_aaaa;
+        // SAFETY: the values exist, so the processor has the instructions.
+        unsafe {
+            let upper = _mm512_mask_blend_epi16(ODD, _mm512_srli_epi32::<16>(even), odd);
+            [Self(upper), Self(_mm512_mask_blend_epi16(ODD, even, _mm512_slli_epi32::<16>(odd)))]
+        }
+    }
 }
 
 impl Register for Avx512 {
@@ -124,8 +143,8 @@ impl Register for Avx512 {
 
     #[inline(never)]
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-    unsafe fn enter(work: impl FnOnce()) {
-        work();
+    unsafe fn enter<J>(work: impl FnOnce(J, u64, u64), job: J, start: u64, end: u64) {
+        work(job, start, end);
     }
 
     #[inline(always)]
