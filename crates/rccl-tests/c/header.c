@@ -14,7 +14,7 @@
 ncclResult_t (*all_gather)(const void*, void*, size_t, ncclDataType_t, ncclComm_t, hipStream_t) = ncclAllGather;
 #endif
 
-#define SHOW(value) printf(#value " = %lld\n", (long long)(value));
+#define SHOW(value) printf("line %d: %lld\n", __LINE__, (long long)(value));
 #define SHOW4(a, b, c, d) SHOW(a) SHOW(b) SHOW(c) SHOW(d)
 #define FIELD(name) printf(#name " at %zu = %lld\n", offsetof(ncclConfig_t, name), (long long)config.name);
 #define FIELD4(a, b, c, d) FIELD(a) FIELD(b) FIELD(c) FIELD(d)
