@@ -39,6 +39,7 @@ const CLIPPY: Need = Need { probe: "cargo clippy --version", remedy: "rustup com
 const PIP: Need = Need { probe: "python3 -m pip --version", remedy: "sudo apt-get install python3-pip" };
 const COMPILERS: Need =
     Need { probe: "c++ --version && readelf --version", remedy: "sudo apt-get install g++ binutils" };
+const LLVM: Need = Need { probe: "llvm-objdump-22 --version", remedy: "sudo apt-get install llvm-22" };
 const NAMESPACES: Need = Need {
     probe: "unshare --map-root-user --mount mount -t tmpfs tmpfs /dev/shm",
     remedy: "sudo sysctl user.max_user_namespaces=1000 kernel.apparmor_restrict_unprivileged_userns=0",
@@ -54,7 +55,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "clippy", needs: &[CLIPPY], run: |_| clippy() },
     Suite { name: "docs", needs: &[], run: |_| docs() },
     Suite { name: "unit", needs: &[], run: unit },
-    Suite { name: "vendor", needs: &[PIP], run: vendor },
+    Suite { name: "vendor", needs: &[PIP, LLVM], run: vendor },
     Suite { name: "images", needs: &[], run: |_| dist::require_images(&system::install()?) },
     Suite { name: "host", needs: &[], run: |filter| shell::run(system::on_host()?.args(filter)) },
     Suite { name: "cuda", needs: &[], run: |filter| simulated("cuda", "libcuda.so.1", filter) },
@@ -133,7 +134,8 @@ fn with_vendor_tools(command: &mut Command) -> Result<&mut Command> {
         .env("RCCL_TEST_CUDA_INCLUDE", tools::cuda_include()?)
         .env("RCCL_TEST_NCCL_INCLUDE", tools::nccl_include()?)
         .env("RCCL_TEST_HIP_INCLUDE", tools::hip_include()?)
-        .env("RCCL_TEST_PTXAS", tools::ptxas()?))
+        .env("RCCL_TEST_PTXAS", tools::ptxas()?)
+        .env("RCCL_TEST_LLVM_OBJDUMP", "llvm-objdump-22"))
 }
 
 fn simulated(backend: &str, driver: &str, filter: &[String]) -> Result<()> {
