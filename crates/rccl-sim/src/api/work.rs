@@ -23,7 +23,8 @@ exports! {
     };
     Cuda cuLaunchHostFunc, Hip hipLaunchHostFunc
     (stream: Handle, function: Option<unsafe extern "C" fn(usize)>, data: usize) => |call| {
-        call.enqueue(stream, Work::Host(HostFunction { function: function.ok_or(Status::INVALID_VALUE)?, data }))
+        let function = function.ok_or(Status::INVALID_VALUE)?;
+        call.enqueue(stream, Work::Host(HostFunction { function, data }))
     };
 
     Cuda cuEventCreate, Hip hipEventCreateWithFlags (out: Out<Handle>, flags: u32) => |call| {
@@ -107,7 +108,8 @@ exports! {
         dynamic_shared_bytes: u32, stream: Handle, parameters: *const *const u64, extra: *const usize
     ) => |call| {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        let request = LaunchRequest { function, grid, block, dynamic_shared_bytes, stream, parameters, extra };
+        let request =
+            LaunchRequest { function, grid, block, dynamic_shared_bytes, stream, parameters, extra };
         // SAFETY: the C caller's promise.
         unsafe { call.launch(&request) }
     };
