@@ -12,7 +12,7 @@ use crate::{
     Address, Block, Cursor, Executor, Layout, PeerWrites, Port, Progress, SCRATCH_BYTES, Stall, Status, Task,
 };
 
-/// The threads of a block.
+/// The threads of a block. The images accept no other number.
 pub const LANES: u32 = 512;
 /// The `u64`s in [`run`]'s argument: a [`Header`], then up to [`INLINE_WORK_BYTES`] of work.
 pub const RUN_WORDS: usize = 128;
@@ -103,10 +103,10 @@ pub unsafe fn run<B: Block>(block: B) {
     unsafe {
         copy_argument(block, 0, RUN_WORDS as u32, scratch);
         block.barrier();
-        let header: Header = block.load(scratch);
+        let header: &Header = block.borrow(scratch);
         let work = if header.work == 0 { scratch + size_of::<Header>() as u64 } else { header.work };
         let usable = block.load_flag(header.port.arena + Layout::ABANDONED) == 0;
-        let strands = deal(block, &header, work);
+        let strands = deal(block, header, work);
         if !(block.all(usable) && run_strands(block, work, strands)) {
             hold(block, &header.port);
         }
@@ -162,22 +162,19 @@ unsafe fn run_strands<B: Block>(block: B, work: Address, strands: u32) -> bool {
         for index in 0..strands {
             // SAFETY: the caller vouches for the work. A strand is stored between barriers, by one lane.
             unsafe {
-                let mut strand: Strand = block.load(strand_at(block, index));
-                if strand.task == strand.end {
+                let Strand { mut cursor, task, end, channel } = block.load(strand_at(block, index));
+                if task == end {
                     continue;
                 }
-                let port = block.load::<Header>(block.scratch()).port;
-                let (scratch, task) = (block.scratch() + EXECUTOR, work + u64::from(strand.task));
-                let executor = Executor {
-                    machine: block,
-                    fabric: PeerWrites,
-                    port: &port,
-                    scratch,
-                    channel: strand.channel,
-                };
-                match executor.advance(task, &mut strand.cursor) {
+                let port = &block.borrow::<Header>(block.scratch()).port;
+                let (scratch, task) = (block.scratch() + EXECUTOR, work + u64::from(task));
+                let executor = Executor { machine: block, fabric: PeerWrites, port, scratch, channel };
+                let progress = executor.advance(task, &mut cursor);
+                // Read again, to leave the executor more registers.
+                let mut strand = Strand { cursor, ..block.load(strand_at(block, index)) };
+                match progress {
                     Progress::Waiting => {
-                        if due && !block.all(block.lane() != 0 || may_wait(&executor, task, &strand.cursor)) {
+                        if due && !block.all(block.lane() != 0 || may_wait(&executor, task, &cursor)) {
                             return false;
                         }
                     }
@@ -201,7 +198,8 @@ unsafe fn run_strands<B: Block>(block: B, work: Address, strands: u32) -> bool {
 }
 
 /// Whether a stalled strand should go on waiting. Reports the fault, if it finds one.
-#[inline(always)]
+///
+/// It is left for the compiler to inline, late, which keeps its variables out of the caller's loops.
 unsafe fn may_wait<B: Block>(executor: &Executor<'_, B, PeerWrites>, task: Address, cursor: &Cursor) -> bool {
     let (block, status) = (executor.machine, executor.port.status);
     // SAFETY: the status words are mapped, and the strand has just answered `Waiting`.

@@ -32,11 +32,22 @@ pub trait Machine: Copy {
     /// An acquire-release fence that reaches every device and the host.
     fn fence(self);
 
+    /// A value in memory, whose fields are read where they are used: a GPU has too few registers to hold it.
+    ///
+    /// # Safety
+    /// See the trait. Nobody writes it while it is borrowed.
+    unsafe fn borrow<'a, T>(self, at: Address) -> &'a T;
+
     /// Reads memory that nobody is writing.
     ///
     /// # Safety
     /// See the trait.
-    unsafe fn load<T: Copy>(self, at: Address) -> T;
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn load<T: Copy>(self, at: Address) -> T {
+        // SAFETY: the caller's promise.
+        *unsafe { self.borrow(at) }
+    }
 
     /// Writes memory that nobody else is using.
     ///

@@ -92,9 +92,9 @@ impl Machine for Cpu {
     }
 
     #[inline(always)]
-    unsafe fn load<T: Copy>(self, at: Address) -> T {
+    unsafe fn borrow<'a, T>(self, at: Address) -> &'a T {
         // SAFETY: `at` is mapped and aligned, and nobody is writing it.
-        unsafe { pointer::<T>(at).read() }
+        unsafe { &*pointer(at) }
     }
 
     #[inline(always)]

@@ -24,11 +24,14 @@ impl<M: Machine, F: Fabric> Executor<'_, M, F> {
         let machine = self.machine;
         // SAFETY: the caller vouches for the task, the arenas and the status words.
         unsafe {
-            let Some(turn) = self.turn(task, cursor) else { return Stall::Over };
+            let turn = self.turn(task, cursor);
+            if !turn.is_due() {
+                return Stall::Over;
+            }
             let mut stall = Stall::Over;
             let mut lost = None;
             for index in cursor.served..turn.peers() {
-                let Some(trade) = turn.trade(index) else { continue };
+                let (true, trade) = turn.trade(index) else { continue };
                 let (peer, ours) = (trade.peer, trade.signature);
                 // Read before the link: all that a departed peer ever posted is there to be seen by then.
                 let departed = machine.load_flag(self.port.status + Status::departed(peer)) != 0;

@@ -88,9 +88,8 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
 
             let entered = (cursor.step, cursor.served);
             while cursor.step < shape.steps {
-                if let Some(turn) = self.turn(task, cursor)
-                    && !turn.run(&mut cursor.served)
-                {
+                let turn = self.turn(task, cursor);
+                if turn.is_due() && !turn.run(&mut cursor.served) {
                     let stuck = entered == (cursor.step, cursor.served);
                     return if stuck { Progress::Waiting } else { Progress::Moved };
                 }
@@ -99,7 +98,7 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
             }
             cursor.step = 0;
             cursor.turn += 1;
-            if self.chunk(&shape, cursor.turn.saturating_sub(shape.lag.into())) < shape.chunks {
+            if self.chunk(shape, cursor.turn.saturating_sub(shape.lag.into())) < shape.chunks {
                 return Progress::Moved;
             }
             if shape.closes && self.channel == 0 {
@@ -113,9 +112,11 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
     }
 
     #[inline(always)]
-    unsafe fn shape(&self, task: Address) -> Shape {
+    unsafe fn shape(&self, task: Address) -> &'a Shape {
         // SAFETY: the caller vouches for the task.
-        unsafe { self.machine.load(task + (offset_of!(Task, schedule) + offset_of!(Schedule, shape)) as u64) }
+        unsafe {
+            self.machine.borrow(task + (offset_of!(Task, schedule) + offset_of!(Schedule, shape)) as u64)
+        }
     }
 
     /// The chunk that this channel works on in its turn number `turn`.
@@ -132,16 +133,17 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
         unsafe { self.machine.load::<u64>(self.port.arena + Layout::SEQUENCE) + 1 }
     }
 
-    /// The step at `cursor`, unless its lag puts it before the first chunk or past the last.
+    /// The step at `cursor`. It is no `Option`, whose niche would force the executor into a GPU's local memory.
     #[inline(always)]
-    unsafe fn turn(&self, task: Address, cursor: &Cursor) -> Option<Turn<'_, 'a, M, F>> {
+    unsafe fn turn(&self, task: Address, cursor: &Cursor) -> Turn<'_, 'a, M, F> {
         let steps = task + (offset_of!(Task, schedule) + offset_of!(Schedule, steps)) as u64;
         // SAFETY: the caller vouches for the task, and the cursor is at one of its steps.
         unsafe {
             let shape = self.shape(task);
-            let step: Step = self.machine.load(steps + u64::from(cursor.step) * size_of::<Step>() as u64);
-            let chunk = self.chunk(&shape, cursor.turn.checked_sub(step.lag.into())?);
-            (chunk < shape.chunks).then(|| Turn::new(self, task, shape, step, chunk))
+            let step: &Step = self.machine.borrow(steps + u64::from(cursor.step) * size_of::<Step>() as u64);
+            let chunk =
+                cursor.turn.checked_sub(step.lag.into()).map_or(u64::MAX, |turn| self.chunk(shape, turn));
+            Turn::new(self, task, shape, step, chunk)
         }
     }
 }

@@ -18,7 +18,10 @@ const DESTINATIONS: u32 = 2;
 
 impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
     /// Carries the step on after its first `served` peers. False if it has to wait.
-    #[inline(always)]
+    ///
+    /// For a GPU it is optimised alone, and only then inlined into its callers' loops. The other way round,
+    /// the compiler carries the unset payload of every `None` round those loops, in registers.
+    #[cfg_attr(not(gpu), inline(always))]
     pub(super) fn run(&self, served: &mut u32) -> bool {
         match self.step.action {
             Action::Send => self.send(served),
@@ -49,11 +52,14 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
         unsafe { self.executor.machine.copy(Copying { from: at, to, bytes, streaming, team }) }
     }
 
-    /// This lane's trade and link in the pass that begins with peer number `first`.
+    /// This lane's trade and link in the pass that begins with peer number `first`, and whether it has them at
+    /// all. If not, they are another lane's, and must not be acted on: a link in an `Option` would force the
+    /// port into a GPU's local memory.
     #[inline(always)]
-    fn meet(&self, teams: &Teams, first: u32) -> Option<(Trade, Link<'a, M, F>)> {
-        let trade = self.trade(teams.serves(first, self.peers())?)?;
-        Some((trade, self.link(teams.team, trade.peer)))
+    fn meet(&self, teams: &Teams, first: u32) -> (bool, Trade, Link<'a, M, F>) {
+        let index = teams.serves(first, self.peers());
+        let (exists, trade) = self.trade(index.unwrap_or(first));
+        (index.is_some() && exists, trade, self.link(teams.team, trade.peer))
     }
 
     #[inline(always)]
@@ -68,20 +74,17 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
         let machine = self.executor.machine;
         let teams = Teams::new(machine, self.peers());
         while *served < self.peers() {
-            let mut meeting = self.meet(&teams, *served);
+            let (active, trade, mut link) = self.meet(&teams, *served);
             // SAFETY: one team serves each link.
-            let ready =
-                meeting.as_mut().is_none_or(|(trade, link)| unsafe { link.has_room(trade.span.bytes) });
+            let ready = !active || unsafe { link.has_room(trade.span.bytes) };
             if !machine.all(ready) {
                 return false;
             }
-            if let Some((trade, link)) = &meeting
-                && link.is_bulk(trade.span.bytes)
-            {
+            if active && link.is_bulk(trade.span.bytes) {
                 self.copy(teams.team, trade.span, link.outgoing_slot(), false);
             }
             machine.barrier();
-            if let Some((trade, mut link)) = meeting {
+            if active {
                 self.post(&mut link, trade.signature, trade.span);
                 if self.step.reply == Reply::Acknowledge {
                     link.expect_acknowledgement();
@@ -100,16 +103,16 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
         let machine = self.executor.machine;
         let teams = Teams::new(machine, self.peers());
         while *served < self.peers() {
-            let mut meeting = self.meet(&teams, *served);
-            let data = meeting.as_mut().map_or(Some(0), |(trade, link)| self.peek(trade, link));
+            let (active, trade, mut link) = self.meet(&teams, *served);
+            let data = if active { self.peek(&trade, &mut link) } else { Some(0) };
             if !machine.all(data.is_some()) {
                 return false;
             }
-            if let (Some((trade, _)), Some(at)) = (&meeting, data) {
+            if active && let Some(at) = data {
                 self.copy(teams.team, Span { at, ..trade.span }, trade.span.at, self.shape.streaming);
             }
             machine.barrier();
-            if let Some((_, link)) = meeting {
+            if active {
                 self.finish_taking(link, Span::default());
             }
             *served += teams.count;
@@ -268,10 +271,11 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
         let result = Span { at: self.cell(self.executor.port.rank) + lines::CELL_DATA, bytes };
         let mut first = 0;
         while first < self.peers() {
-            let peer = teams.serves(first, self.peers()).map(|index| self.peer(index));
-            let link = peer.map(|peer| self.link(teams.team, peer));
+            let index = teams.serves(first, self.peers());
+            let peer = self.peer(index.unwrap_or(first));
+            let link = self.link(teams.team, peer);
             machine.barrier();
-            if let (Some(peer), Some(link)) = (peer, link) {
+            if index.is_some() {
                 let carries =
                     self.step.reply == Reply::Result && self.step.carry.includes(peer, self.shape.root);
                 self.finish_taking(link, if carries { result } else { Span::default() });

@@ -30,8 +30,8 @@ pub(super) struct Trade {
 pub(super) struct Turn<'e, 'a, M, F> {
     pub(super) executor: &'e Executor<'a, M, F>,
     task: Address,
-    pub(super) shape: Shape,
-    pub(super) step: Step,
+    pub(super) shape: &'a Shape,
+    pub(super) step: &'a Step,
     pub(super) chunk: u64,
     pub(super) signature: Signature,
 }
@@ -43,8 +43,8 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
     pub(super) unsafe fn new(
         executor: &'e Executor<'a, M, F>,
         task: Address,
-        shape: Shape,
-        step: Step,
+        shape: &'a Shape,
+        step: &'a Step,
         chunk: u64,
     ) -> Self {
         let signature = if shape.route == Route::Collective && executor.channel == 0 {
@@ -54,6 +54,12 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
             shape.signature
         };
         Self { executor, task, shape, step, chunk, signature }
+    }
+
+    /// False if the step's lag puts it before the first chunk or past the last, where it must do nothing.
+    #[inline(always)]
+    pub(super) fn is_due(&self) -> bool {
+        self.chunk < self.shape.chunks
     }
 
     #[inline(always)]
@@ -124,24 +130,23 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
         }
     }
 
-    /// The trade with peer number `index`; `None` if that pair's extents have run out.
+    /// The trade with peer number `index`, after whether it takes place: that pair's extents may have run out.
     #[inline(always)]
-    pub(super) fn trade(&self, index: u32) -> Option<Trade> {
+    pub(super) fn trade(&self, index: u32) -> (bool, Trade) {
         let peer = self.peer(index);
         let receives = self.step.action == Action::Receive;
         let place = if receives { self.step.to } else { self.step.from };
-        let mut signature = self.signature;
+        let (mut signature, mut exists) = (self.signature, true);
         if place.1 == Part::Listed {
             let extent = self.extent(peer);
             let longer = extent.input_bytes.max(extent.output_bytes);
-            if self.chunk > 0 && self.shape.cut(longer, self.chunk).1 == 0 {
-                return None;
-            }
+            exists = self.chunk == 0 || self.shape.cut(longer, self.chunk).1 != 0;
             let bytes = if receives { extent.output_bytes } else { extent.input_bytes };
             signature.count = bytes >> self.shape.data_type.size().trailing_zeros();
         }
         let carries = self.step.action == Action::Reduce || self.step.carry.includes(peer, self.shape.root);
-        Some(Trade { peer, span: if carries { self.span(place, peer) } else { Span::default() }, signature })
+        let span = if carries { self.span(place, peer) } else { Span::default() };
+        (exists, Trade { peer, span, signature })
     }
 
     #[inline(always)]

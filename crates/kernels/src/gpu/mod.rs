@@ -26,7 +26,10 @@ impl Machine for Gpu {
 
     #[inline(always)]
     fn lane(self) -> u32 {
-        vendor::lane()
+        let lane = vendor::lane();
+        // SAFETY: a block has `LANES` lanes.
+        unsafe { core::hint::assert_unchecked(lane < LANES) };
+        lane
     }
 
     #[inline(always)]
@@ -50,9 +53,9 @@ impl Machine for Gpu {
     }
 
     #[inline(always)]
-    unsafe fn load<T: Copy>(self, at: Address) -> T {
+    unsafe fn borrow<'a, T>(self, at: Address) -> &'a T {
         // SAFETY: `at` is mapped and aligned, and nobody is writing it.
-        unsafe { (at as *const T).read() }
+        unsafe { &*(at as *const T) }
     }
 
     #[inline(always)]

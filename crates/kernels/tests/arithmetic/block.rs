@@ -34,9 +34,9 @@ impl Machine for Lane {
         self.lanes
     }
 
-    unsafe fn load<T: Copy>(self, at: Address) -> T {
+    unsafe fn borrow<'a, T>(self, at: Address) -> &'a T {
         // SAFETY: the caller's address is mapped.
-        unsafe { pointer::<T>(at).read() }
+        unsafe { &*pointer(at) }
     }
 
     unsafe fn store<T: Copy>(self, at: Address, value: T) {

@@ -203,9 +203,9 @@ impl Machine for Lane<'_> {
     }
 
     #[track_caller]
-    unsafe fn load<T: Copy>(self, at: Address) -> T {
+    unsafe fn borrow<'a, T>(self, at: Address) -> &'a T {
         // SAFETY: `reach` checks the address; the caller knows what is there.
-        unsafe { self.reach::<T>(at, false).read() }
+        unsafe { &*self.reach::<T>(at, false) }
     }
 
     #[track_caller]
