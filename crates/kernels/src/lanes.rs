@@ -55,23 +55,23 @@ pub unsafe fn copy<B: Block>(block: B, job: Copying) {
 /// Moves this lane's share of the `T`s in `bytes`, which the two functions reach by offset.
 #[inline(always)]
 fn spread<T: Copy + Default>(team: Team, bytes: u64, load: impl Fn(u64) -> T, store: impl Fn(u64, T)) {
-    let stride = u64::from(team.size) * size_of::<T>() as u64;
-    let mut first = u64::from(team.member) * size_of::<T>() as u64;
+    let stride = team.size * size_of::<T>() as u32;
+    let mut first = u64::from(team.member * size_of::<T>() as u32);
     while first < bytes {
+        // Offsets from `first` fit in 32 bits, and so in one register.
+        let left = (bytes - first).min(u32::MAX.into()) as u32;
         let mut values = [T::default(); DEPTH];
         for (step, value) in values.iter_mut().enumerate() {
-            let at = first + step as u64 * stride;
-            if at < bytes {
-                *value = load(at);
+            if step as u32 * stride < left {
+                *value = load(first + u64::from(step as u32 * stride));
             }
         }
         for (step, value) in values.iter().enumerate() {
-            let at = first + step as u64 * stride;
-            if at < bytes {
-                store(at, *value);
+            if step as u32 * stride < left {
+                store(first + u64::from(step as u32 * stride), *value);
             }
         }
-        first += DEPTH as u64 * stride;
+        first += u64::from(DEPTH as u32 * stride);
     }
 }
 
@@ -111,12 +111,12 @@ unsafe fn reduce<B: Block, F: Format, const N: usize>(block: B, job: &Combine) {
             let (mut pending, loaded) = unsafe { share.load(ranges, inputs - index) };
             // Moving the queue, rather than indexing it, keeps it in registers with one copy of the arithmetic.
             for _ in 0..loaded {
-                total.absorb(rule, index, pending[0], || entry(job.scales, index));
+                total.absorb(rule, index, pending[0].map(Quad::from), || entry(job.scales, index));
                 pending = [pending[1], pending[2], pending[3], pending[3]];
                 index += 1;
             }
         }
-        let result = total.finish();
+        let result = total.finish().map(Quad::into);
         for index in 0..job.destinations.len {
             // SAFETY: a destination of the job. No other lane has these bytes, and this one has read them.
             unsafe { share.store(entry(job.destinations.at, index), result) };
@@ -148,14 +148,14 @@ impl<B: Block, const N: usize> Share<B, N> {
     /// Loads from the first of the `count` ranges that are valid, and from as many more as can be in flight
     /// with it. Returns how many.
     #[inline(always)]
-    unsafe fn load(self, ranges: [Address; DEPTH], count: u32) -> ([[Quad; N]; DEPTH], u32) {
-        let mut values = [[Quad::from([0; 4]); N]; DEPTH];
+    unsafe fn load(self, ranges: [Address; DEPTH], count: u32) -> ([[[u32; 4]; N]; DEPTH], u32) {
+        let mut values = [[[0; 4]; N]; DEPTH];
         let sizes = (0..N).fold(0, |bits, step| bits | u64::from(self.vector(step).1));
         if ranges.iter().fold(sizes, |bits, range| bits | range) % VECTOR != 0 {
             for (step, value) in values[0].iter_mut().enumerate() {
                 let (at, bytes) = self.vector(step);
                 // SAFETY: the bytes lie within the range.
-                *value = unsafe { gather(self.block, ranges[0] + at, bytes) }.into();
+                *value = unsafe { gather(self.block, ranges[0] + at, bytes) };
             }
             return (values, 1);
         }
@@ -164,7 +164,7 @@ impl<B: Block, const N: usize> Share<B, N> {
                 let (at, bytes) = self.vector(step);
                 if (ahead as u32) < count && bytes != 0 {
                     // SAFETY: the vector is whole, aligned and within a valid range.
-                    *value = unsafe { self.block.load_vector(ranges[ahead] + at) }.into();
+                    *value = unsafe { self.block.load_vector(ranges[ahead] + at) };
                 }
             }
         }
@@ -172,15 +172,15 @@ impl<B: Block, const N: usize> Share<B, N> {
     }
 
     #[inline(always)]
-    unsafe fn store(self, range: Address, values: [Quad; N]) {
+    unsafe fn store(self, range: Address, values: [[u32; 4]; N]) {
         for (step, &value) in values.iter().enumerate() {
             let (at, bytes) = self.vector(step);
             // SAFETY: the bytes lie within the range.
             unsafe {
                 if u64::from(bytes) == VECTOR && range.is_multiple_of(VECTOR) {
-                    self.block.store_vector(range + at, value.into());
+                    self.block.store_vector(range + at, value);
                 } else {
-                    scatter(self.block, range + at, bytes, value.into());
+                    scatter(self.block, range + at, bytes, value);
                 }
             }
         }

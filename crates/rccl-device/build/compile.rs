@@ -12,6 +12,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::assemble::assemble;
+use crate::ptx;
 
 /// A Rust target, and the oldest of its GPUs, for which `core` is built.
 type Vendor = (&'static str, &'static str);
@@ -21,6 +22,25 @@ const AMD: Vendor = ("amdgcn-amd-amdhsa", "gfx90a");
 
 /// Every `no_std` crate has to link one, and the kernels call nothing in it.
 const BUILTINS: &str = "#![feature(compiler_builtins)] #![compiler_builtins] #![no_std]";
+
+/// What `core` and the kernels have to agree on. A panic is a trap, and the tests find none.
+const CORE_FLAGS: [&str; 4] =
+    ["--edition=2024", "-Copt-level=3", "-Zunstable-options", "-Cpanic=immediate-abort"];
+
+/// A kernel is one function of nested loops, and a lane has 128 registers on NVIDIA's GPUs. Each pass turned
+/// off here would save an instruction by keeping a value in one, until they spilled.
+const LLVM_OPTIONS: [&str; 9] = [
+    "-opt-disable=licm",
+    "-disable-machine-licm",
+    "-disable-lsr",
+    "-enable-pre=false",
+    "-enable-load-pre=false",
+    "-unroll-runtime=false",
+    // A call would need a stack.
+    "-inline-threshold=1000000",
+    "-inline-cold-callsite-threshold=1000000",
+    "-amdgpu-inline-max-bb=0",
+];
 
 pub(crate) struct Compiler {
     sysroot: PathBuf,
@@ -40,9 +60,10 @@ impl Compiler {
         let lock = File::create(cache.with_extension("lock"))?;
         lock.lock()?;
         let mut hasher = DefaultHasher::new();
-        (run(rustc().arg("-vV"))?, include_str!("compile.rs")).hash(&mut hasher);
+        (run(rustc().arg("-vV"))?, CORE_FLAGS).hash(&mut hasher);
         let toolchain = only_folder(cache, hasher.finish())?;
         hash_folder(&kernels, &mut hasher)?;
+        hash_folder("build".as_ref(), &mut hasher)?;
         let images = only_folder(&toolchain.join("images"), hasher.finish())?;
         Ok(Self { sysroot, library, kernels, toolchain, images, _lock: lock })
     }
@@ -62,16 +83,8 @@ impl Compiler {
     }
 
     fn ptx(&self, target: &str, folder: &Path, image: &Path) -> Result<()> {
-        run(self.kernels(NVIDIA, target, folder)?.arg("--emit=asm"))?;
-        let ptx = fs::read_to_string(folder.join("kernels.s"))?;
-        // Rust cannot state a kernel's block size. With it the driver allots registers so that a block fits.
-        let mut pieces = ptx.split(".entry ");
-        let mut text = pieces.next().unwrap_or_default().to_owned();
-        for entry in pieces {
-            text += ".entry ";
-            text += &entry.replacen('{', ".reqntid 512, 1, 1\n{", 1);
-        }
-        Ok(fs::write(image, text + "\0")?)
+        run(self.kernels(NVIDIA, target, folder)?.args(["--emit=asm", "-Zverbose-asm"]))?;
+        Ok(fs::write(image, ptx::finish(&fs::read_to_string(folder.join("kernels.s"))?))?)
     }
 
     fn code_object(&self, target: &str, folder: &Path, image: &Path) -> Result<()> {
@@ -86,6 +99,7 @@ impl Compiler {
         let bundled = self.sysroot.join("lib/rustlib").join(env::var("HOST")?).join("bin/rust-lld");
         let mut linker = Command::new(if bundled.exists() { bundled } else { "lld".into() });
         linker.args(["-flavor", "gnu", "-shared", "--no-undefined", "--lto-O3"]);
+        linker.args(LLVM_OPTIONS.map(|option| format!("-mllvm={option}")));
         run(linker.arg(format!("-plugin-opt=mcpu={target}")).args([entries, body]).arg("-o").arg(image))
             .map(drop)
     }
@@ -110,13 +124,16 @@ impl Compiler {
         command
             .args(["--crate-type=staticlib", "--cfg=gpu", "-Clto", "-Ccodegen-units=1", "--out-dir"])
             .arg(folder);
+        // A table would be a read from device memory on the way to every message.
+        command.args(["-Cjump-tables=no", "-Cno-vectorize-slp"]);
+        command.args(LLVM_OPTIONS.map(|option| format!("-Cllvm-args={option}")));
         command.arg(self.kernels.join("lib.rs")).env("RCCL_GPU_TARGET", target);
         Ok(command)
     }
 
     fn rustc(&self, (triple, gpu): (&str, &str), name: &str, core: &Path) -> Command {
         let mut command = rustc();
-        command.args(["--edition=2024", "-Copt-level=3", "-Zunstable-options", "-Cpanic=immediate-abort"]);
+        command.args(CORE_FLAGS);
         command
             .args(["--target", triple, "--crate-name", name])
             .arg(format!("-Ctarget-cpu={gpu}"))

@@ -8,6 +8,7 @@
 
 mod assemble;
 mod compile;
+mod ptx;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};

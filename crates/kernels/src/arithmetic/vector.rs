@@ -62,9 +62,10 @@ pub(crate) unsafe trait Vector: Copy {
 pub(crate) struct Quad([u32; 4]);
 
 impl From<[u32; 4]> for Quad {
+    /// Word by word, so that a GPU does not hold the source as bytes, each in a register of its own.
     #[inline(always)]
-    fn from(words: [u32; 4]) -> Self {
-        Self(words)
+    fn from([a, b, c, d]: [u32; 4]) -> Self {
+        Self([a, b, c, d])
     }
 }
 

@@ -22,6 +22,13 @@ define protected amdgpu_kernel void @rccl_stage(ptr addrspace(4) byref([500 x i6
   ret void
 }
 
+; Opaque, or all that follows from it would be computed once and kept in registers.
+define hidden i32 @rccl_lane() #1 {
+  %lane = call i32 @llvm.amdgcn.workitem.id.x()
+  %opaque = call i32 asm sideeffect "", "=v,0"(i32 %lane)
+  ret i32 %opaque
+}
+
 define hidden ptr @rccl_scratch() #1 {
   ret ptr addrspacecast (ptr addrspace(3) @scratch to ptr)
 }

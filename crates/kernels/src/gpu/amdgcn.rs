@@ -21,6 +21,7 @@ const _: () = assert!(
 );
 
 unsafe extern "C" {
+    safe fn rccl_lane() -> u32;
     safe fn rccl_scratch() -> *mut u8;
     /// A byte for every 32 lanes.
     safe fn rccl_votes() -> *mut [u64; 2];
@@ -58,7 +59,7 @@ pub(super) fn scratch() -> Address {
 
 #[inline(always)]
 pub(super) fn lane() -> u32 {
-    amdgpu::workitem_id_x()
+    rccl_lane()
 }
 
 #[inline(always)]

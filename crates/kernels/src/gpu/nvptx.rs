@@ -52,10 +52,13 @@ pub(super) fn scratch() -> Address {
     at
 }
 
+/// Read afresh each time, or all that follows from it would be computed once and kept in registers.
 #[inline(always)]
 pub(super) fn lane() -> u32 {
+    let lane: u32;
     // SAFETY: it only reads a register.
-    unsafe { nvptx::_thread_idx_x() }
+    unsafe { asm!("mov.u32 {}, %tid.x;", out(reg32) lane, options(nomem, nostack)) };
+    lane
 }
 
 #[inline(always)]
