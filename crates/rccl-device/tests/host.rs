@@ -35,7 +35,7 @@ fn holds_in_a_forked_child(check: impl FnOnce() -> bool) -> bool {
 #[test]
 fn memory_outlives_its_creator_and_cannot_be_resized() {
     let created = SharedMemory::create("test", 5000).unwrap();
-    let descriptor = || created.descriptor().try_clone_to_owned().unwrap();
+    let descriptor = || created.descriptor().unwrap().try_clone_to_owned().unwrap();
     assert!(rustix::fs::ftruncate(descriptor(), 0).is_err());
     let wrong_size = SharedMemory::open(descriptor(), 8192).unwrap_err();
     assert_eq!(wrong_size.to_string(), "the shared memory holds 5000 bytes, not 8192");
@@ -48,7 +48,7 @@ fn memory_outlives_its_creator_and_cannot_be_resized() {
 #[test]
 fn memory_costs_nothing_until_touched_and_absurd_sizes_are_refused() {
     let memory = SharedMemory::create("test", 64 << 20).unwrap();
-    assert_eq!(rustix::fs::fstat(memory.descriptor()).unwrap().st_blocks, 0);
+    assert_eq!(rustix::fs::fstat(memory.descriptor().unwrap()).unwrap().st_blocks, 0);
     for bytes in [0, 1 << 46, usize::MAX] {
         assert!(SharedMemory::create("test", bytes).is_err(), "{bytes} bytes");
     }
@@ -68,7 +68,7 @@ fn children_inherit_memory_unless_it_is_kept_from_them() {
 #[test]
 fn a_wake_reaches_a_sleeper_on_another_mapping() {
     let memory = SharedMemory::create("test", 4096).unwrap();
-    let other = SharedMemory::open(memory.descriptor().try_clone_to_owned().unwrap(), 4096).unwrap();
+    let other = SharedMemory::open(memory.descriptor().unwrap().try_clone_to_owned().unwrap(), 4096).unwrap();
     let start = Instant::now();
     let sleeper = thread::spawn(move || host::wait(first_word(&other), 0, PATIENCE));
     while !sleeper.is_finished() {

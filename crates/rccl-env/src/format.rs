@@ -38,6 +38,16 @@ pub(crate) const TIMEOUT: Format<Option<Duration>> = Format {
     },
 };
 
+pub(crate) const INDEX: Format<Option<u32>> = Format {
+    accepted: || "an integer from 0 on".into(),
+    parse: |text| if text.is_empty() { Some(None) } else { integer(text)?.try_into().ok().map(Some) },
+};
+
+pub(crate) const ID: Format<Option<[u8; 128]>> = Format {
+    accepted: || "256 hexadecimal digits".into(),
+    parse: |text| if text.is_empty() { Some(None) } else { hex::FromHex::from_hex(text).ok().map(Some) },
+};
+
 pub(crate) const SUBSYSTEMS: Format<Subsystems> =
     Format { accepted: Subsystems::accepted, parse: Subsystems::parse };
 

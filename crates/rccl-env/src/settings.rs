@@ -72,6 +72,15 @@ table! {
     SOCKET_FAMILY: AddressFamily =
         "NCCL_SOCKET_FAMILY" | "RCCL_SOCKET_FAMILY" | "HCCL_SOCKET_FAMILY", AddressFamily::FORMAT, "AF_UNSPEC";
 
+    /// The job's id, which `rccl run` sets for `rcclGetLaunchInfo`. It holds the job's secret.
+    UNIQUE_ID: Option<[u8; 128]> = "RCCL_UNIQUE_ID", format::ID, "";
+
+    /// This process's rank, which `rccl run` sets for `rcclGetLaunchInfo`.
+    RANK: Option<u32> = "RCCL_RANK", format::INDEX, "";
+
+    /// The number of ranks, which `rccl run` sets for `rcclGetLaunchInfo`.
+    RANKS: Option<u32> = "RCCL_RANKS", format::INDEX, "";
+
     /// How much is logged. Each level includes those before it.
     DEBUG: Level = "NCCL_DEBUG", Level::FORMAT, "ERROR";
 

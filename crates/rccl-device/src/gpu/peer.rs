@@ -96,7 +96,7 @@ impl PeerMemory {
     /// What any number of peers pass to [`Self::import`].
     pub fn export(&self) -> Result<(Ticket, Option<OwnedFd>)> {
         let descriptor = match &self.mapping.backing {
-            Backing::Registered(memory) => Some(memory.descriptor()),
+            Backing::Registered(memory) => memory.descriptor(),
             Backing::Virtual { descriptor, .. } => Some(descriptor.as_fd()),
             Backing::Uncached { .. } => None,
         };

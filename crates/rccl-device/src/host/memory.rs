@@ -16,7 +16,7 @@ use crate::{DeviceError, Result};
 /// A mapping of shareable memory, aligned to a page. Pages start as zeros and cost nothing until touched.
 #[derive(Debug)]
 pub struct SharedMemory {
-    descriptor: OwnedFd,
+    descriptor: Option<OwnedFd>,
     start: *mut u8,
     len: usize,
     /// Set once forked children no longer inherit the mapping.
@@ -58,7 +58,7 @@ impl SharedMemory {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the place, so no existing mapping is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &descriptor, 0) }?;
-        Ok(Self { descriptor, start: start.cast(), len, only_in: None })
+        Ok(Self { descriptor: Some(descriptor), start: start.cast(), len, only_in: None })
     }
 
     /// Leaves this mapping out of children forked from now on, so that they cannot write to it by accident.
@@ -70,9 +70,14 @@ impl SharedMemory {
         Ok(())
     }
 
-    /// What another process passes to [`Self::open`].
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.descriptor.as_fd()
+    /// What another process passes to [`Self::open`], unless it has been taken.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.descriptor.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Takes the descriptor out. The mapping does not need it, and a process may hold only so many.
+    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+        self.descriptor.take()
     }
 
     /// The first byte.

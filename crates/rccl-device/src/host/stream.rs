@@ -120,6 +120,11 @@ impl<E: Clone + Send + 'static> Stream<E> {
         queue.error.clone().map_or(Ok(true), Err)
     }
 
+    /// Fails where [`Self::enqueue`] would.
+    pub fn check(&self) -> Result<(), E> {
+        self.shared().map(drop)
+    }
+
     fn shared(&self) -> Result<&Shared<E>, E> {
         if self.owner != getpid() {
             return Err(self.shared.misuse("a host stream cannot be used in a forked child of its creator"));

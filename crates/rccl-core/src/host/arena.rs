@@ -1,0 +1,162 @@
+//! The arenas of a node's ranks. They are slices of one piece of shared memory, which rank 0 makes, so a rank
+//! fetches one descriptor and maps once however many peers it has. Fetching it is the proof that they share a node.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use kernels::{Address, Budget, Cpu, Fabric, Layout, Machine, Port, Simd, Status};
+use rccl_algo::{Planner, Tuning};
+use rccl_bootstrap::Parcel;
+use rccl_device::host::{self, SharedMemory};
+use rccl_env::{CpuFeatures, settings, subsystem};
+
+use super::Engine;
+use super::runner::Runner;
+use crate::explain::from_device;
+use crate::health::{Health, StatusMemory};
+use crate::init::ARENA;
+use crate::{Config, Error, Result};
+
+/// The most ranks of a node. Beyond this the arena's budget leaves slots too small to be of use.
+const MAX_RANKS: u32 = 1024;
+
+/// Memory between CPUs, with a doorbell for ranks that sleep.
+#[derive(Clone, Copy)]
+pub(super) struct SharedCaches;
+
+/// A doorbell holds 0 while its owner is awake; else this, or one more than the rank that it waits for.
+pub(super) const ANY_SENDER: u32 = u32::MAX;
+
+impl Fabric for SharedCaches {
+    const LINE_DEPTH: u64 = 16;
+    const ALTERNATES: bool = true;
+
+    /// No fence separates the message from this load, so a rank that is just falling asleep can be missed. Its
+    /// first sleep is short for that reason.
+    #[inline(always)]
+    fn posted(self, sender: u32, arena: Address) {
+        // SAFETY: the executor has just posted to this arena, so it is mapped.
+        let doorbell = unsafe { doorbell(arena) };
+        let wanted = doorbell.load(Ordering::Relaxed);
+        if wanted != 0 {
+            ring(doorbell, wanted, sender);
+        }
+    }
+}
+
+#[cold]
+fn ring(doorbell: &AtomicU32, wanted: u32, sender: u32) {
+    if (wanted == ANY_SENDER || wanted == sender + 1) && doorbell.swap(0, Ordering::Release) != 0 {
+        host::wake(doorbell);
+    }
+}
+
+/// # Safety
+/// `arena` stays mapped while the reference lives.
+#[inline(always)]
+pub(super) unsafe fn doorbell<'a>(arena: Address) -> &'a AtomicU32 {
+    // SAFETY: the word is aligned, and is only ever used as an atomic.
+    unsafe { AtomicU32::from_ptr((arena + Layout::DOORBELL) as *mut u32) }
+}
+
+impl StatusMemory for Vec<AtomicU64> {
+    fn words(&self) -> &[AtomicU64] {
+        self
+    }
+
+    fn address(&self) -> Address {
+        self.as_ptr() as Address
+    }
+
+    fn needs_watching(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) fn status_memory(ranks: u32) -> Box<dyn StatusMemory> {
+    Box::new((0..Status::bytes(ranks) / 8).map(|_| AtomicU64::new(0)).collect::<Vec<_>>())
+}
+
+/// A host rank before it has met the others.
+pub(crate) struct Prepared {
+    layout: Layout,
+    cpu: Cpu,
+}
+
+impl Prepared {
+    pub(crate) fn new(ranks: u32, config: &Config) -> Result<Self> {
+        let budget = Budget {
+            ranks,
+            channels: 1,
+            pair_channels: 1,
+            arena: 16 << 20,
+            inline: 256,
+            slot: 32 << 10,
+            scratch: u64::MAX,
+        };
+        let layout = (ranks <= MAX_RANKS)
+            .then(|| {
+                Layout::new::<SharedCaches>(
+                    &budget,
+                    Cpu::LINE_BYTES,
+                    size_of::<<Cpu as Machine>::Line>() as u64 / 8,
+                )
+            })
+            .flatten()
+            .ok_or_else(|| {
+                Error::invalid_argument(format!("a node holds at most {MAX_RANKS} ranks, not {ranks}"))
+            })?;
+        let blocks =
+            [config.min_blocks, config.max_blocks, settings::MIN_CTAS.get()?, settings::MAX_CTAS.get()?];
+        if blocks.iter().any(Option::is_some) {
+            tracing::warn!(target: subsystem::INIT, "limits on CTAs have no effect on the host back end");
+        }
+        let cpu = Cpu::new(match settings::CPU_FEATURES.get()? {
+            CpuFeatures::Auto | CpuFeatures::Avx512 => Simd::Avx512,
+            CpuFeatures::Avx2 => Simd::Avx2,
+            CpuFeatures::Portable => Simd::Portable,
+        });
+        Ok(Self { layout, cpu })
+    }
+
+    pub(crate) fn connect(self, rank: u32, crowded: bool, health: &Arc<Health>) -> Result<Engine> {
+        let Self { layout, cpu } = self;
+        let stride = (layout.bytes as usize).next_multiple_of(rustix::param::page_size());
+        let bytes = stride * layout.ranks as usize;
+        let mut memory = if rank == 0 {
+            let mut memory = SharedMemory::create("rccl-arenas", bytes).map_err(from_device)?;
+            health
+                .membership()
+                .offer(ARENA, Parcel { bytes: Vec::new(), descriptor: memory.take_descriptor() });
+            memory
+        } else {
+            open(health.membership().fetch(0, ARENA)?, bytes)?
+        };
+        memory.keep_from_children().map_err(from_device)?;
+
+        let arena = |rank: u32| memory.as_ptr() as Address + u64::from(rank) * stride as u64;
+        for peer in 0..layout.ranks {
+            // SAFETY: the table is in this rank's own arena, and no call has been made yet.
+            unsafe { cpu.store(arena(rank) + Layout::ARENAS + 8 * u64::from(peer), arena(peer)) };
+        }
+        tracing::info!(
+            target: subsystem::INIT,
+            "rank {rank} maps an arena of {} KiB, reduces with {:?}, and {} while it waits",
+            layout.bytes >> 10,
+            cpu.simd(),
+            if crowded { "yields, since ranks outnumber CPUs," } else { "spins briefly" }
+        );
+        let port = Port { arena: arena(rank), status: health.status_address(), rank, layout };
+        let planner = Planner { rank, layout, tuning: Tuning::HOST };
+        Ok(Engine::new(Runner::new(memory, port, planner, cpu, crowded, health.clone())))
+    }
+}
+
+/// Maps the memory that a peer offered.
+pub(super) fn open(parcel: Parcel, bytes: usize) -> Result<SharedMemory> {
+    let descriptor =
+        parcel.descriptor.ok_or_else(|| Error::internal("a peer offered memory with no descriptor"))?;
+    let mut memory = SharedMemory::open(descriptor, bytes).map_err(from_device)?;
+    memory.take_descriptor();
+    Ok(memory)
+}

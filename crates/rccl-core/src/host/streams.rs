@@ -1,0 +1,154 @@
+//! Host streams, and which thread runs each part of a group.
+//!
+//! The ranks of a group that share a stream, directly or through others, form one *job*, which one thread runs:
+//! the last of its streams' threads to get there, while the rest wait. The null stream's thread is the caller.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::Engine;
+use super::runner::run_together;
+use crate::explain::from_device;
+use crate::group::Batch;
+use crate::{Call, Communicator, Error, Result, Stream, communicator};
+
+/// An ordered queue of calls on host memory, with a thread of its own. Clones are the same stream; when the last is
+/// dropped, queued work still runs.
+#[derive(Clone)]
+pub struct HostStream(Arc<rccl_device::host::Stream<Error>>);
+
+impl PartialEq for HostStream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl HostStream {
+    /// Starts a stream.
+    pub fn new() -> Result<Self> {
+        rccl_device::host::Stream::new(from_device).map(|stream| Self(Arc::new(stream)))
+    }
+
+    /// Waits for the work queued so far, and returns the first error since the last call.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.synchronize()
+    }
+
+    /// Whether all queued work has ended; once it has, any error that [`HostStream::synchronize`] would return.
+    pub fn query(&self) -> Result<bool> {
+        self.0.query()
+    }
+
+    /// Runs `callback` on the stream's thread after the work queued so far, with that work's first error.
+    pub fn callback(&self, callback: impl FnOnce(Option<&Error>) + Send + 'static) -> Result<()> {
+        self.0.callback(callback)
+    }
+}
+
+fn engine(communicator: &Communicator) -> &Engine {
+    let communicator::Engine::Host(engine) = &communicator.0.engine;
+    engine
+}
+
+struct Job {
+    /// Each rank with its calls and its ticket.
+    parts: Vec<(Communicator, Vec<Call>, u64)>,
+    /// The threads that have yet to reach the job.
+    absent: AtomicUsize,
+    outcome: OnceLock<Result<()>>,
+}
+
+impl Job {
+    /// Runs the job if this thread is the last to reach it, and otherwise waits for it.
+    unsafe fn attend(&self) -> Result<()> {
+        if self.absent.fetch_sub(1, Ordering::AcqRel) > 1 {
+            return self.outcome.wait().clone();
+        }
+        for (communicator, _, ticket) in &self.parts {
+            engine(communicator).await_turn(*ticket);
+        }
+        // A panic must not leave the other threads, or later tickets, waiting.
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            // SAFETY: the caller vouches for the calls.
+            unsafe {
+                run(self.parts.iter().map(|(communicator, calls, _)| (engine(communicator), &calls[..])))
+            }
+        }));
+        let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("a call on a host stream panicked")));
+        self.parts.iter().for_each(|(communicator, ..)| engine(communicator).end_turn());
+        self.outcome.get_or_init(|| outcome).clone()
+    }
+}
+
+/// Runs the calls of one or more ranks on this thread.
+unsafe fn run<'a>(mut parts: impl ExactSizeIterator<Item = (&'a Engine, &'a [Call])>) -> Result<()> {
+    let mut refusal = Ok(());
+    let mut load = |(engine, calls): (&'a Engine, &[Call])| {
+        let mut rank = engine.enter().map_err(|error| refusal = Err(error)).ok()?;
+        rank.runner().load(calls);
+        Some(rank)
+    };
+    // SAFETY: the caller vouches for the calls. One alone is not with its own rank, or it would lack its other half.
+    let outcome = unsafe {
+        match (parts.next(), parts.len()) {
+            (Some((engine, [call])), 0) => engine.run(call),
+            (Some(only), 0) => run_together(&mut [load(only)]),
+            (first, _) => run_together(&mut first.into_iter().chain(parts).map(load).collect::<Vec<_>>()),
+        }
+    };
+    refusal.and(outcome)
+}
+
+/// Runs or queues the batches of host ranks. It may take their calls.
+///
+/// # Safety
+/// As [`Communicator::submit`], for every call.
+pub(crate) unsafe fn submit(batches: &mut [Batch]) -> Result<()> {
+    if batches.iter().all(|batch| batch.streams == [Stream::Null] && engine(&batch.communicator).is_idle()) {
+        // SAFETY: as this function's own.
+        return unsafe { run(batches.iter().map(|batch| (engine(&batch.communicator), &batch.calls[..]))) };
+    }
+    // Tickets and streams get their work in one order, even from several threads, so neither waits on the other.
+    static ORDER: Mutex<()> = Mutex::new(());
+    let order = ORDER.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut own = None;
+    for (members, streams) in connected(batches) {
+        // A stream refuses work only in a forked child, and then before anything has been promised.
+        streams.iter().try_for_each(|stream| {
+            if let Stream::Host(stream) = stream { stream.0.check() } else { Ok(()) }
+        })?;
+        let parts = members.into_iter().map(|index| {
+            let Batch { communicator, calls, .. } = &mut batches[index];
+            (communicator.clone(), std::mem::take(calls), engine(communicator).draw_ticket())
+        });
+        let job =
+            Arc::new(Job { parts: parts.collect(), absent: streams.len().into(), outcome: OnceLock::new() });
+        for stream in streams {
+            let job = job.clone();
+            match stream {
+                // SAFETY: the caller vouches for the calls until they have run.
+                Stream::Host(stream) => stream.0.enqueue(move || unsafe { job.attend() })?,
+                Stream::Null | Stream::Gpu(_) => own = Some(job),
+            }
+        }
+    }
+    drop(order);
+    // SAFETY: as this function's own.
+    own.map_or(Ok(()), |job| unsafe { job.attend() })
+}
+
+/// The batches that are joined by shared streams, with those streams.
+fn connected(batches: &[Batch]) -> Vec<(Vec<usize>, Vec<Stream>)> {
+    let mut jobs: Vec<(Vec<usize>, Vec<Stream>)> = Vec::new();
+    for (index, batch) in batches.iter().enumerate() {
+        let (mut members, mut streams) = (vec![index], batch.streams.clone());
+        for (others, theirs) in
+            jobs.extract_if(.., |(_, theirs)| theirs.iter().any(|s| batch.streams.contains(s)))
+        {
+            members.extend(others);
+            streams.extend(theirs.into_iter().filter(|stream| !batch.streams.contains(stream)));
+        }
+        jobs.push((members, streams));
+    }
+    jobs
+}
