@@ -249,3 +249,45 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
 fn flag(number: u64) -> u32 {
     (number + 1) as u32
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Budget, Cpu, PeerWrites, Simd};
+
+    #[test]
+    fn a_line_from_before_the_flags_wrapped_is_not_taken_for_new() {
+        let budget = Budget {
+            ranks: 2,
+            channels: 1,
+            pair_channels: 1,
+            arena: 1 << 15,
+            inline: 96,
+            slot: 128,
+            scratch: 4096,
+        };
+        let (cpu, layout) = (Cpu::new(Simd::Portable), Layout::new::<PeerWrites>(&budget, 64, 7).unwrap());
+        let mut memory = [[0u128; 1 << 11]; 3];
+        let [sender, receiver, data] = memory.each_mut().map(|memory| memory.as_mut_ptr() as Address);
+        let letter = |bytes| Letter { bytes, data, ..Letter::bare(Signature::default()) };
+        // SAFETY: the arenas are as large as the layout, and `data` serves as both the input and the cell.
+        unsafe {
+            cpu.store(sender + Layout::ARENAS + 8, receiver);
+            let at = |arena, ranks, number| {
+                let counters = Counters { posted: number, taken: number, acknowledged: 0 };
+                Link { counters, ..Link::<_, PeerWrites>::open(cpu, Team::SOLO, &layout, arena, ranks, 0) }
+            };
+            // Whether a long message seems whole when only its first line has arrived.
+            let deceived = |number| {
+                at(sender, (0, 1), number).post(letter(0));
+                at(receiver, (1, 0), number).peek(Signature::default(), 96, data).is_some()
+            };
+            // The first number with the same flag and the same slot.
+            let (old, new) = (100, 100 + (3 << 32));
+            at(sender, (0, 1), old).post(letter(96));
+            assert!(deceived(new), "the sweeps have been skipped");
+            (SWEEP_PERIOD..SWEEP_PERIOD + 10).for_each(|number| at(sender, (0, 1), number).post(letter(0)));
+            assert!(!deceived(new));
+        }
+    }
+}
