@@ -52,7 +52,7 @@ pub fn join(
     let mut membership = Membership { token, changed, roster: Arc::new([]) };
     membership.roster = membership.wait(|member, _| member.poll_roster())?;
     tracing::info!(target: subsystem::BOOTSTRAP, "rank {rank} of {size} has met the others at {root}");
-    let cards = membership.roster.iter().map(|profile| profile.card.clone()).collect();
+    let cards = membership.roster.iter().map(|profile| profile.card.to_vec()).collect();
     Ok((membership, cards))
 }
 
@@ -75,8 +75,9 @@ impl Membership {
     /// Every rank's `part` (of up to 64 KiB), in rank order. All ranks call it, one thread each at a time.
     pub fn all_gather(&self, part: Vec<u8>) -> Result<Vec<Vec<u8>>> {
         wire::check_payload(&part)?;
-        service::act(self.token, |member, network| member.start_gather(network, part)).ok_or_else(left)??;
-        Ok(self.wait(|member, _| member.poll_gather())?.to_vec())
+        service::act(self.token, |member, network| member.start_gather(network, part.into()))
+            .ok_or_else(left)??;
+        Ok(self.wait(|member, _| member.poll_gather())?.iter().map(|part| part.to_vec()).collect())
     }
 
     /// Tells every other member of an error. It is written before this returns, without waiting.

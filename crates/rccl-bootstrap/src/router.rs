@@ -72,8 +72,12 @@ impl Router {
         card: Vec<u8>,
     ) -> Result<Token> {
         let description = format!("host {}, pid {}", rccl_env::host_name(), std::process::id());
-        let profile =
-            Profile { description, address: self.listener(host)?, socket: self.abstract_socket(), card };
+        let profile = Profile {
+            description,
+            address: self.listener(host)?,
+            socket: self.abstract_socket(),
+            card: card.into(),
+        };
         let token = network::new_token();
         self.members.insert(token, Member::apply(&mut self.network, token, applicant, profile));
         Ok(token)

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rccl_diag::{Error, Result};
 use rustix::net::AddressFamily;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use crate::Departure;
 
@@ -33,7 +34,7 @@ pub(crate) type SocketName = u128;
 pub(crate) enum Frame {
     /// Opens a connection to a meeting. This variant and the next keep their place and shape in every
     /// version, so that a conflict of versions can be reported; `application` is an [`Application`].
-    Join { version: String, rank: u32, application: Vec<u8> },
+    Join { version: String, rank: u32, application: ByteBuf },
     /// The answer to any request that has failed.
     Refused(Error),
     /// This rank shares the meeting's process, and so is to blame if the meeting vanishes.
@@ -47,11 +48,11 @@ pub(crate) enum Frame {
     /// Sent to every neighbour; a new link first gets all that is known, even if that is nothing.
     News(Vec<News>),
     /// The parts of a gather from the sender's subtree.
-    Parts { round: u64, parts: Vec<(u32, Vec<u8>)> },
+    Parts { round: u64, parts: Vec<(u32, ByteBuf)> },
     /// Opens a connection that asks for a parcel.
     Fetch { owner: u32, key: u64 },
     /// The answer to `Fetch`; the descriptor travels beside it.
-    Parcel { bytes: Vec<u8>, has_descriptor: bool },
+    Parcel { bytes: ByteBuf, has_descriptor: bool },
     /// Opens a connection that asks for a socket in the shared-memory folder, for as long as it lasts.
     Knock(SocketName),
     /// The answer to `Knock`.
@@ -63,7 +64,7 @@ pub(crate) enum Frame {
 pub(crate) enum News {
     Departed(u32, Departure),
     Failed(Error),
-    Gathered { round: u64, parts: Arc<[Vec<u8>]> },
+    Gathered { round: u64, parts: Arc<[ByteBuf]> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,7 +82,7 @@ pub(crate) struct Profile {
     pub(crate) address: SocketAddr,
     /// Its abstract socket, if it could make one.
     pub(crate) socket: Option<SocketName>,
-    pub(crate) card: Vec<u8>,
+    pub(crate) card: ByteBuf,
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rccl_diag::{Error, Result};
+use serde_bytes::ByteBuf;
 
 use super::Member;
 use crate::network::Network;
@@ -19,7 +20,7 @@ pub(super) struct Gather {
     /// Rounds count from 1. No rank can be more than one round ahead of another.
     started: u64,
     calling: bool,
-    finished: Option<(u64, Arc<[Vec<u8>]>)>,
+    finished: Option<(u64, Arc<[ByteBuf]>)>,
     pending: BTreeMap<u64, Round>,
 }
 
@@ -27,7 +28,7 @@ pub(super) struct Gather {
 struct Round {
     /// This rank and its children, as far as they have been heard.
     senders: usize,
-    parts: Vec<(u32, Vec<u8>)>,
+    parts: Vec<(u32, ByteBuf)>,
 }
 
 impl Gather {
@@ -36,7 +37,7 @@ impl Gather {
     }
 
     /// Says whether the result was new.
-    pub(super) fn complete(&mut self, round: u64, parts: &Arc<[Vec<u8>]>) -> bool {
+    pub(super) fn complete(&mut self, round: u64, parts: &Arc<[ByteBuf]>) -> bool {
         let new = self.finished.as_ref().is_none_or(|(latest, _)| *latest < round);
         if new {
             self.finished = Some((round, parts.clone()));
@@ -46,7 +47,7 @@ impl Gather {
 }
 
 impl Member {
-    pub(crate) fn start_gather(&mut self, network: &mut Network, part: Vec<u8>) -> Result<()> {
+    pub(crate) fn start_gather(&mut self, network: &mut Network, part: ByteBuf) -> Result<()> {
         if self.gather.calling {
             return Err(Error::invalid_usage("two threads are gathering for one rank"));
         }
@@ -59,7 +60,7 @@ impl Member {
         Ok(())
     }
 
-    pub(super) fn collect(&mut self, network: &mut Network, round: u64, parts: Vec<(u32, Vec<u8>)>) {
+    pub(super) fn collect(&mut self, network: &mut Network, round: u64, parts: Vec<(u32, ByteBuf)>) {
         let rank = self.own.rank;
         let children = rank * FAN_IN + 1..self.own.size.min((rank + 1) * FAN_IN + 1);
         let pending = self.gather.pending.entry(round).or_default();
@@ -78,7 +79,7 @@ impl Member {
         }
     }
 
-    pub(crate) fn poll_gather(&mut self) -> Option<Result<Arc<[Vec<u8>]>>> {
+    pub(crate) fn poll_gather(&mut self) -> Option<Result<Arc<[ByteBuf]>>> {
         let outcome = match &self.gather.finished {
             Some((round, parts)) if *round == self.gather.started => Ok(parts.clone()),
             _ => Err(self.obstacle(|_| true)?),

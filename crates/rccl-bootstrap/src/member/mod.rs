@@ -58,7 +58,7 @@ pub(crate) struct Member {
 impl Member {
     pub(crate) fn apply(network: &mut Network, token: Token, own: Applicant, profile: Profile) -> Self {
         let scope = wire::scope(profile.address);
-        let application = wire::encode(&Application { size: own.size, timeout: own.timeout, profile });
+        let application = wire::encode(&Application { size: own.size, timeout: own.timeout, profile }).into();
         let join = Frame::Join { version: wire::VERSION.into(), rank: own.rank, application };
         let root = Place::Tcp(wire::scoped(own.root, scope));
         let connection = network.dial(root, own.secret, Owner::Member(token), &join);

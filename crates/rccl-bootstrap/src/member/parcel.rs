@@ -133,7 +133,7 @@ impl Member {
                 return Err(Error::resource("cannot receive a descriptor: too many files are open"));
             }
             (Input::Frame(Frame::Parcel { bytes, .. }, descriptor), ..) => {
-                return Ok(Some(Parcel { bytes, descriptor }));
+                return Ok(Some(Parcel { bytes: bytes.into_vec(), descriptor }));
             }
             (Input::Frame(Frame::Refused(error), _), ..) => return Err(error.blaming([fetch.owner])),
             (Input::Closed(_), None, Some(address)) => {
@@ -187,7 +187,8 @@ fn hand_over(network: &mut Network, token: Token, parcel: &Parcel) {
     });
     match copy {
         Ok(descriptor) => {
-            let frame = Frame::Parcel { bytes: parcel.bytes.clone(), has_descriptor: descriptor.is_some() };
+            let frame =
+                Frame::Parcel { bytes: parcel.bytes.clone().into(), has_descriptor: descriptor.is_some() };
             network.send_with(token, &frame, descriptor);
         }
         Err(error) => network.send(token, &Frame::Refused(error)),

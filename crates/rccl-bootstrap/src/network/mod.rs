@@ -192,7 +192,10 @@ impl Network {
             let done = stream.flush();
             if done && self.lingering.contains_key(&token) {
                 self.discard(token);
-            } else if if done { self.blocked.remove(&token) } else { self.blocked.insert(token) } {
+                continue;
+            }
+            let changed = if done { self.blocked.remove(&token) } else { self.blocked.insert(token) };
+            if changed {
                 let interest = if done { EventFlags::IN } else { EventFlags::IN | EventFlags::OUT };
                 let _ = epoll::modify(&self.epoll, &stream.socket, EventData::new_u64(token), interest);
             }
