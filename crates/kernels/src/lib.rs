@@ -5,9 +5,9 @@
 
 #![no_std]
 // Only the image build, which may use unstable features, compiles for GPUs.
-#![cfg_attr(gpu, feature(f16, portable_simd))]
+#![cfg_attr(gpu, feature(f16, link_llvm_intrinsics, portable_simd), allow(internal_features))]
 #![cfg_attr(target_arch = "nvptx64", feature(abi_gpu_kernel, asm_experimental_arch, stdarch_nvptx))]
-#![cfg_attr(target_arch = "amdgpu", feature(link_llvm_intrinsics, stdarch_amdgpu), allow(internal_features))]
+#![cfg_attr(target_arch = "amdgpu", feature(stdarch_amdgpu))]
 
 mod arithmetic;
 #[cfg(not(gpu))]

@@ -29,7 +29,7 @@ const CORE_FLAGS: [&str; 4] =
 
 /// A kernel is one function of nested loops, and a lane has 128 registers on NVIDIA's GPUs. Each pass turned
 /// off here would save an instruction by keeping a value in one, until they spilled.
-const LLVM_OPTIONS: [&str; 9] = [
+const LLVM_OPTIONS: [&str; 10] = [
     "-opt-disable=licm",
     "-disable-machine-licm",
     "-disable-lsr",
@@ -39,6 +39,7 @@ const LLVM_OPTIONS: [&str; 9] = [
     // A call would need a stack.
     "-inline-threshold=1000000",
     "-inline-cold-callsite-threshold=1000000",
+    "-locally-hot-callsite-threshold=1000000",
     "-amdgpu-inline-max-bb=0",
 ];
 

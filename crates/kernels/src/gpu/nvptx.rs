@@ -67,30 +67,21 @@ pub(super) fn block() -> u32 {
     unsafe { nvptx::_block_idx_x() }
 }
 
-// The barriers are not the `.aligned` ones, so they stay right if the compiler gives the lanes of a warp
-// different copies of them.
+// The barriers are intrinsics, since the compiler may give a warp's lanes different copies of an `asm!`.
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.barrier.cta.red.and.aligned.all"]
+    safe fn barrier_with_vote(barrier: u32, vote: bool) -> bool;
+}
 
 #[inline(always)]
 pub(super) fn barrier() {
     // SAFETY: it only waits.
-    unsafe { asm!("barrier.sync 0;", options(nostack)) }
+    unsafe { nvptx::_syncthreads() }
 }
 
 #[inline(always)]
 pub(super) fn all(vote: bool) -> bool {
-    let outcome: u32;
-    // SAFETY: it only waits.
-    unsafe {
-        asm!(
-            "{{ .reg .pred vote;",
-            "setp.ne.u32 vote, {0}, 0;",
-            "barrier.red.and.pred vote, 0, vote;",
-            "selp.u32 {0}, 1, 0, vote; }}",
-            inout(reg32) u32::from(vote) => outcome,
-            options(nostack),
-        );
-    }
-    outcome != 0
+    barrier_with_vote(0, vote)
 }
 
 #[inline(always)]
