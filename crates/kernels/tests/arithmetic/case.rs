@@ -21,7 +21,7 @@ impl Runner {
         cpus.chain([3, 32].map(|lanes| Self::Block { lanes, fnuz })).collect()
     }
 
-    unsafe fn combine(self, job: &Combine) {
+    pub(crate) unsafe fn combine(self, job: &Combine) {
         match self {
             // SAFETY: the caller's job is valid.
             Self::Cpu(cpu) => unsafe { cpu.combine(job) },
@@ -32,7 +32,7 @@ impl Runner {
         }
     }
 
-    unsafe fn copy(self, from: Address, to: Address, bytes: u64, streaming: bool) {
+    pub(crate) unsafe fn copy(self, from: Address, to: Address, bytes: u64, streaming: bool) {
         let job = |team| Copying { from, to, bytes, streaming, team };
         match self {
             // SAFETY: the caller's job is valid.
@@ -176,7 +176,7 @@ impl Case {
     }
 }
 
-fn table(entries: &[u64]) -> Table {
+pub(crate) fn table(entries: &[u64]) -> Table {
     Table { at: entries.as_ptr().expose_provenance() as Address, len: entries.len() as u32 }
 }
 

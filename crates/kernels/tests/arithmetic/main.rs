@@ -2,6 +2,7 @@
 
 mod block;
 mod case;
+mod edges;
 mod reference;
 
 use case::{Case, Runner, check_copy};
