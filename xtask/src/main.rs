@@ -2,6 +2,7 @@
 
 mod bench;
 mod dist;
+mod gpu_bundle;
 mod layers;
 mod shell;
 mod system;
@@ -22,12 +23,15 @@ enum Task {
     Dist,
     /// Times the library beside Open MPI and Intel MPI, which it fetches.
     Bench(bench::Options),
+    /// Packs the GPU tests and benchmarks into target/gpu-bundle, for a machine without Rust.
+    GpuBundle(gpu_bundle::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::GpuBundle(options) => gpu_bundle::run(&options),
         Task::Dist => dist::run().map(|folder| println!("wrote {}", folder.display())),
     };
     outcome.map_or_else(

@@ -29,11 +29,17 @@ pub(crate) fn on_host() -> Result<Command> {
 /// The same for a GPU `backend`, with the simulated driver standing in under the name `driver`.
 pub(crate) fn on_simulated(backend: &str, driver: &str) -> Result<Command> {
     let mut command = program(&["--simulated", "--backend", backend])?;
+    simulate(&mut command, backend, driver)?;
+    Ok(command)
+}
+
+/// Makes `command` find the simulated driver when it looks for `driver`.
+pub(crate) fn simulate(command: &mut Command, backend: &str, driver: &str) -> Result<()> {
     let folder = shell::target().join("test").join(backend);
     shell::empty_folder(&folder)?;
     symlink(dist::built("librccl_sim.so"), folder.join(driver))?;
     command.env("LD_LIBRARY_PATH", folder);
-    Ok(command)
+    Ok(())
 }
 
 fn program(options: &[&str]) -> Result<Command> {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::{dist, layers, shell, system, tools};
+use crate::{dist, gpu_bundle, layers, shell, system, tools};
 
 /// Which suites to run.
 #[derive(clap::Args)]
@@ -60,6 +60,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "host", needs: &[], run: |filter| shell::run(system::on_host()?.args(filter)) },
     Suite { name: "cuda", needs: &[], run: |filter| simulated("cuda", "libcuda.so.1", filter) },
     Suite { name: "hip", needs: &[], run: |filter| simulated("hip", "libamdhip64.so.7", filter) },
+    Suite { name: "bundle", needs: &[], run: |_| gpu_bundle::rehearse() },
     Suite {
         name: "abi",
         needs: &[PIP, COMPILERS],

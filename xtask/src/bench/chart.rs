@@ -79,8 +79,7 @@ fn draw_panel(area: &DrawingArea<SVGBackend, Shift>, panel: &[Series], low: f64,
     }
 
     let case = panel[0].case;
-    let title =
-        if case == Case::Crowded { "all_reduce, 8 ranks on 2 cores".into() } else { cases::name(case) };
+    let title = if case == Case::Crowded { "all_reduce, 8 ranks, 2 cores".into() } else { cases::name(case) };
     area.draw_text(&title, &text(18, INK), (40, 12))?;
     for (series, place) in panel.iter().rev().zip(0..) {
         let colour = colour(series.input);
