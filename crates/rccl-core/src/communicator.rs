@@ -11,7 +11,7 @@ use rccl_env::subsystem;
 
 use crate::health::Health;
 use crate::validate::validate;
-use crate::{Call, Error, Group, HostStream, Result, host};
+use crate::{Call, Error, Group, HostStream, Result, gpu, host};
 
 /// What orders a call among a program's other work.
 #[derive(Clone, Default)]
@@ -28,6 +28,7 @@ pub enum Stream {
 /// What runs a communicator's calls.
 pub(crate) enum Engine {
     Host(host::Engine),
+    Gpu(gpu::Engine),
 }
 
 /// One rank of a job. Clones are the same rank, and dropping the last one is [`Communicator::destroy`].
@@ -88,15 +89,15 @@ impl Communicator {
     #[inline(always)]
     pub unsafe fn submit(&self, call: &Call, stream: &Stream) -> Result<()> {
         self.admit(call, stream)?;
-        if let (Engine::Host(engine), Stream::Null) = (&self.0.engine, stream)
-            && engine.is_idle()
-            && !call.is_with_self(self.0.rank)
-        {
-            // SAFETY: the caller vouches for the buffers.
-            return unsafe { engine.run(call) };
+        // SAFETY: as this function's own. A call with the rank itself needs the checks that a group makes.
+        unsafe {
+            match (&self.0.engine, stream) {
+                _ if call.is_with_self(self.0.rank) => self.submit_as_group(call, stream),
+                (Engine::Host(engine), Stream::Null) if engine.is_idle() => engine.run(call),
+                (Engine::Host(_), _) => self.submit_as_group(call, stream),
+                (Engine::Gpu(engine), _) => gpu::submit_one(engine, call, stream),
+            }
         }
-        // SAFETY: as this function's own.
-        unsafe { self.submit_as_group(call, stream) }
     }
 
     #[inline(never)]
@@ -169,6 +170,7 @@ impl Rank {
         loop {
             let finished = match &self.engine {
                 Engine::Host(engine) => engine.is_finished(),
+                Engine::Gpu(engine) => engine.is_finished(),
             };
             if finished || self.health.poll().is_err() {
                 return true;
@@ -211,6 +213,7 @@ impl Rank {
         self.health.membership().leave(how);
         match &self.engine {
             Engine::Host(engine) => engine.close(),
+            Engine::Gpu(engine) => engine.close(),
         }
         tracing::info!(target: subsystem::DESTROY, "rank {} of {} {ended}", self.rank, self.ranks);
     }

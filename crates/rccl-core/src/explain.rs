@@ -11,6 +11,7 @@ pub(crate) fn from_device(error: DeviceError) -> Error {
     let cause = error.to_string();
     match error {
         DeviceError::System { .. } => Error::resource(cause),
+        DeviceError::NoSuchDevice { .. } => Error::invalid_argument(cause),
         DeviceError::Misuse(_) => Error::invalid_usage(cause),
         DeviceError::Panicked(_) => Error::internal(cause),
         DeviceError::NoImage { .. } => Error::unsupported(cause),

@@ -1,7 +1,7 @@
 //! Calls that run together, on any communicators and streams.
 
 use crate::work::check_self_sends;
-use crate::{Call, Communicator, Result, Stream, host};
+use crate::{Backend, Call, Communicator, Result, Stream, gpu, host};
 
 /// Calls that are submitted at once and make progress side by side, so that no order among them can deadlock:
 /// sends and receives that depend on each other, or one thread's calls for several ranks.
@@ -89,8 +89,20 @@ impl Group {
             .batches
             .iter()
             .try_for_each(|batch| check_self_sends(&batch.calls, batch.communicator.rank()));
-        // SAFETY: the caller vouches for the calls.
-        let outcome = paired.and_then(|()| unsafe { host::submit(&mut self.batches) });
+        let outcome = paired.and_then(|()| {
+            let on_host = |batch: &Batch| batch.communicator.backend() == Backend::Host;
+            // SAFETY: the caller vouches for the calls.
+            unsafe {
+                if self.batches.iter().all(on_host) {
+                    return host::submit(&mut self.batches);
+                }
+                // The host's calls may block, so the GPUs' are queued first.
+                self.batches.sort_by_key(on_host);
+                let gpus = self.batches.partition_point(|batch| !on_host(batch));
+                let (gpus, hosts) = self.batches.split_at_mut(gpus);
+                gpu::submit(gpus).and(if hosts.is_empty() { Ok(()) } else { host::submit(hosts) })
+            }
+        });
         self.clear();
         outcome
     }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::communicator::{Engine, Rank};
 use crate::health::Health;
-use crate::{Code, Communicator, Config, Error, Kind, Result, Stage, UniqueId, host};
+use crate::{Code, Communicator, Config, Error, Kind, Result, Stage, UniqueId, gpu, host};
 
 /// What a rank tells the others about itself.
 #[derive(Serialize, Deserialize)]
@@ -23,11 +23,13 @@ struct Card {
     backend: Backend,
     node: Option<String>,
     cpus: host::Cpus,
+    gpu: Option<gpu::Card>,
 }
 
 /// A back end before the ranks have met.
 enum Prepared {
     Host(host::Prepared),
+    Gpu(gpu::Prepared),
 }
 
 /// A rank that has checked its arguments, read its settings and opened its device, and has yet to meet the others.
@@ -75,12 +77,16 @@ impl Joiner {
             )));
         }
         let backend = config.select_backend()?;
-        let (prepared, status, device) = match backend {
+        let (prepared, status, device, gpu) = match backend {
             Backend::Host => {
                 let prepared = host::Prepared::new(ranks, config)?;
-                (Prepared::Host(prepared), host::status_memory(ranks), config.device.unwrap_or(0))
+                (Prepared::Host(prepared), host::status_memory(ranks), config.device.unwrap_or(0), None)
             }
-            Backend::Hip | Backend::Cuda => return Err(Error::unsupported("this build has no GPU engine")),
+            Backend::Hip | Backend::Cuda => {
+                let (prepared, status) = gpu::Prepared::new(backend, ranks, config)?;
+                let (device, card) = (prepared.ordinal(), prepared.card());
+                (Prepared::Gpu(prepared), status, device, Some(card))
+            }
         };
         Ok(Self {
             id: *id,
@@ -88,7 +94,7 @@ impl Joiner {
             ranks,
             device,
             name: config.name.clone(),
-            card: Card { backend, node: settings::HOSTID.get()?, cpus: host::Cpus::of_this_thread() },
+            card: Card { backend, node: settings::HOSTID.get()?, cpus: host::Cpus::of_this_thread(), gpu },
             destroy_timeout: settings::DESTROY_TIMEOUT.get()?,
             health: Arc::new(Health::new(rank, ranks, status)),
             prepared,
@@ -169,6 +175,11 @@ fn connect(prepared: Prepared, rank: u32, cards: &[Vec<u8>], health: &Arc<Health
         Prepared::Host(prepared) => {
             let crowded = cards[rank as usize].cpus.is_crowded_by(cards.iter().map(|card| &card.cpus));
             Engine::Host(prepared.connect(rank, crowded, health)?)
+        }
+        Prepared::Gpu(prepared) => {
+            let cards: Option<Vec<_>> = cards.into_iter().map(|card| card.gpu).collect();
+            let cards = cards.ok_or_else(|| Error::internal("a GPU rank did not describe its GPU"))?;
+            Engine::Gpu(prepared.connect(rank, &cards, health)?)
         }
     };
     health.membership().all_gather(Vec::new())?;

@@ -42,6 +42,16 @@ pub enum DeviceError {
         /// Why there is none.
         reason: String,
     },
+    /// An ordinal names no GPU.
+    #[error("there is no {backend} device {ordinal}: this process sees {count}")]
+    NoSuchDevice {
+        /// The back end.
+        backend: Backend,
+        /// The ordinal asked for.
+        ordinal: u32,
+        /// How many GPUs there are.
+        count: usize,
+    },
     /// A GPU is present, but cannot be used.
     #[error(
         "a {backend} GPU is present but unusable: {reason}; repair it, or set RCCL_BACKEND=host to work on \

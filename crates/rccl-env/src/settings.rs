@@ -50,7 +50,7 @@ table! {
     /// The most thread blocks that a GPU kernel is launched with. Overrides `maxCTAs` of `ncclConfig_t`.
     MAX_CTAS: Option<u32> = "NCCL_MAX_CTAS", format::LIMIT, "";
 
-    /// The fewest thread blocks that a GPU kernel is launched with. Overrides `minCTAs` of `ncclConfig_t`.
+    /// The fewest thread blocks that a large GPU collective uses. Overrides `minCTAs` of `ncclConfig_t`.
     MIN_CTAS: Option<u32> = "NCCL_MIN_CTAS", format::LIMIT, "";
 
     /// Names this process's node. Ranks with different values count as being on different nodes.

@@ -46,7 +46,9 @@ impl HostStream {
 }
 
 fn engine(communicator: &Communicator) -> &Engine {
-    let communicator::Engine::Host(engine) = &communicator.0.engine;
+    let communicator::Engine::Host(engine) = &communicator.0.engine else {
+        unreachable!("a group sorts its batches by back end")
+    };
     engine
 }
 

@@ -21,8 +21,6 @@ constants! {
     NO_DEVICE: c_int = 100, "CUDA_ERROR_NO_DEVICE" | "hipErrorNoDevice";
     NOT_READY: c_int = 600, "CUDA_ERROR_NOT_READY" | "hipErrorNotReady";
     PEER_ACCESS_ALREADY_ENABLED: c_int = 704, "" | "hipErrorPeerAccessAlreadyEnabled";
-    CAPTURE_UNSUPPORTED: c_int = 900, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED" | "hipErrorStreamCaptureUnsupported";
-    CAPTURED_EVENT: c_int = 907, "CUDA_ERROR_CAPTURED_EVENT" | "hipErrorCapturedEvent";
 
     CUDA_MULTIPROCESSORS: c_int = 16, "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT" | "";
     HIP_MULTIPROCESSORS: c_int = 63, "" | "hipDeviceAttributeMultiprocessorCount";
@@ -39,6 +37,7 @@ constants! {
     ACCESS_READ_WRITE: c_int = 3, "CU_MEM_ACCESS_FLAGS_PROT_READWRITE" | "";
     GRANULARITY_MINIMUM: c_int = 0, "CU_MEM_ALLOC_GRANULARITY_MINIMUM" | "";
 
+    LEGACY_STREAM: usize = 1, "(size_t)CU_STREAM_LEGACY" | "(size_t)hipStreamLegacy";
     STREAM_NON_BLOCKING: c_uint = 1, "CU_STREAM_NON_BLOCKING" | "hipStreamNonBlocking";
     EVENT_WITHOUT_TIMING: c_uint = 2, "CU_EVENT_DISABLE_TIMING" | "hipEventDisableTiming";
     CAPTURE_THREAD_LOCAL: c_int = 1, "CU_STREAM_CAPTURE_MODE_THREAD_LOCAL" | "hipStreamCaptureModeThreadLocal";

@@ -77,12 +77,7 @@ impl Gpu {
     pub fn get(backend: Backend, ordinal: Option<u32>) -> Result<&'static Self> {
         let gpus = Self::all(backend)?;
         let ordinal = ordinal.map_or_else(|| current_ordinal(gpus[0].driver), Ok)?;
-        gpus.get(ordinal as usize).ok_or_else(|| {
-            DeviceError::Misuse(format!(
-                "there is no {backend} device {ordinal}: this process sees {}",
-                gpus.len()
-            ))
-        })
+        gpus.get(ordinal as usize).ok_or(DeviceError::NoSuchDevice { backend, ordinal, count: gpus.len() })
     }
 
     /// The GPU's number in this process.
@@ -129,7 +124,7 @@ impl Gpu {
     /// the driver reclaims everything anyway.
     pub(super) fn release(&self, calls: impl FnOnce() -> Result<()>) {
         if let Err(error) = self.beside_captures(|_| calls()) {
-            tracing::info!(target: "ALLOC", "GPU {} kept a resource: {error}", self.ordinal);
+            tracing::info!(target: rccl_env::subsystem::ALLOC, "GPU {} kept a resource: {error}", self.ordinal);
         }
     }
 

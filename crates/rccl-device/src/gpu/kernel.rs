@@ -1,6 +1,7 @@
 //! Choosing a GPU's image, loading it, and launching its kernels.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::PoisonError;
 
@@ -97,7 +98,7 @@ impl Kernel {
         current: &Current,
         stream: RawStream,
         blocks: u32,
-        words: &[u64],
+        words: &[MaybeUninit<u64>],
     ) -> Result<()> {
         let mut arguments = [words.as_ptr().cast_mut().cast::<c_void>()];
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());

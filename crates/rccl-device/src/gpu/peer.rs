@@ -8,7 +8,7 @@
 //! A process never imports its own memory, which HIP refuses, nor anything twice for one GPU.
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -59,12 +59,14 @@ struct Mapping {
     ticket: Ticket,
     imported: bool,
     backing: Backing,
+    /// Only the creator keeps one.
+    descriptor: Option<OwnedFd>,
 }
 
 /// What a mapping gives back when it ends.
 enum Backing {
-    Registered(SharedMemory),
-    Virtual { address: u64, descriptor: OwnedFd },
+    Registered(Arc<SharedMemory>),
+    Virtual { address: u64 },
     Uncached { address: u64 },
 }
 
@@ -93,14 +95,9 @@ impl PeerMemory {
         Ok(memory)
     }
 
-    /// What any number of peers pass to [`Self::import`].
+    /// What any number of peers pass to [`Self::import`]. Only the memory's creator has it to give.
     pub fn export(&self) -> Result<(Ticket, Option<OwnedFd>)> {
-        let descriptor = match &self.mapping.backing {
-            Backing::Registered(memory) => memory.descriptor(),
-            Backing::Virtual { descriptor, .. } => Some(descriptor.as_fd()),
-            Backing::Uncached { .. } => None,
-        };
-        let copy = descriptor.map(|descriptor| descriptor.try_clone_to_owned()).transpose();
+        let copy = self.mapping.descriptor.as_ref().map(OwnedFd::try_clone).transpose();
         let copy =
             copy.map_err(|error| DeviceError::system("duplicate a descriptor of GPU memory", error))?;
         Ok((self.mapping.ticket.clone(), copy))
@@ -133,7 +130,7 @@ impl PeerMemory {
                 unsafe { driver.host_device_address(&mut address, memory.as_ptr().cast(), 0) }
                     .map(|()| address)
             }
-            Backing::Virtual { address, .. } => {
+            Backing::Virtual { address } => {
                 let access = AccessDescription { location: location(gpu), flags: abi::ACCESS_READ_WRITE };
                 // SAFETY: the whole range is mapped, and there is one description.
                 unsafe { driver.range_set_access(address, mapping.ticket.bytes, &access, 1) }
@@ -158,16 +155,17 @@ impl PeerMemory {
         self.address
     }
 
-    /// The same bytes for the CPU, if they were placed on the host.
-    pub fn on_host(&self) -> Option<&SharedMemory> {
-        if let Backing::Registered(memory) = &self.mapping.backing { Some(memory) } else { None }
+    /// The same bytes for the CPU, if they were placed on the host. That mapping can outlast the GPU's, and
+    /// ends without a call to the driver.
+    pub fn on_host(&self) -> Option<Arc<SharedMemory>> {
+        if let Backing::Registered(memory) = &self.mapping.backing { Some(memory.clone()) } else { None }
     }
 }
 
 /// Each function runs with its GPU current.
 impl Mapping {
     fn create(gpu: &'static Gpu, mut ticket: Ticket, placement: Placement) -> Result<Self> {
-        let backing = if placement == Placement::Host {
+        let (backing, descriptor) = if placement == Placement::Host {
             ticket.bytes = ticket.bytes.next_multiple_of(rustix::param::page_size());
             register(gpu, SharedMemory::create("rccl-pinned", ticket.bytes)?)?
         } else if gpu.driver.is_cuda() {
@@ -178,9 +176,9 @@ impl Mapping {
             let mut address = 0;
             // SAFETY: the pointer is to a local.
             unsafe { gpu.driver.allocate_with_flags(&mut address, ticket.bytes, abi::ALLOCATE_UNCACHED) }?;
-            Backing::Uncached { address }
+            (Backing::Uncached { address }, None)
         };
-        let mut mapping = Self { gpu, ticket, imported: false, backing };
+        let mut mapping = Self { gpu, ticket, imported: false, backing, descriptor };
         if let Backing::Uncached { address } = mapping.backing {
             // Once only: in AMD's runtime a second export races with the imports of the first.
             let mut handle = IpcHandle([0; _]);
@@ -195,7 +193,7 @@ impl Mapping {
         let malformed = || DeviceError::Misuse("a peer's GPU memory came without a usable handle".into());
         let backing = match &ticket.route {
             Route::Host => {
-                register(gpu, SharedMemory::open(descriptor.ok_or_else(malformed)?, ticket.bytes)?)?
+                register(gpu, SharedMemory::open(descriptor.ok_or_else(malformed)?, ticket.bytes)?)?.0
             }
             Route::Descriptor => {
                 let (descriptor, mut physical) = (descriptor.ok_or_else(malformed)?, 0);
@@ -203,7 +201,7 @@ impl Mapping {
                 let number = descriptor.as_raw_fd() as *mut c_void;
                 // SAFETY: the descriptor is open, and the output is a local.
                 unsafe { gpu.driver.physical_import(&mut physical, number, abi::HANDLE_DESCRIPTOR) }?;
-                Physical { gpu, handle: physical }.map(ticket.bytes, descriptor)?
+                Physical { gpu, handle: physical }.map(ticket.bytes)?
             }
             Route::Ipc(handle) => {
                 let (handle, mut address) = (IpcHandle(handle[..].try_into().map_err(|_| malformed())?), 0);
@@ -212,7 +210,7 @@ impl Mapping {
                 Backing::Uncached { address }
             }
         };
-        Ok(Self { gpu, ticket, imported: true, backing })
+        Ok(Self { gpu, ticket, imported: true, backing, descriptor: None })
     }
 }
 
@@ -223,7 +221,7 @@ impl Drop for Mapping {
         self.gpu.release(|| unsafe {
             match self.backing {
                 Backing::Registered(ref memory) => driver.host_unregister(memory.as_ptr().cast()),
-                Backing::Virtual { address, .. } => {
+                Backing::Virtual { address } => {
                     driver.range_unmap(address, bytes).and_then(|()| driver.range_free(address, bytes))
                 }
                 Backing::Uncached { address } if self.imported => driver.ipc_close(address),
@@ -252,12 +250,13 @@ fn check_peer_access(gpu: &Gpu, ticket: &Ticket) -> Result<()> {
     Ok(())
 }
 
-fn register(gpu: &Gpu, mut memory: SharedMemory) -> Result<Backing> {
+fn register(gpu: &Gpu, mut memory: SharedMemory) -> Result<(Backing, Option<OwnedFd>)> {
+    let descriptor = memory.take_descriptor();
     memory.keep_from_children()?;
     let flags = abi::REGISTER_PORTABLE | abi::REGISTER_MAPPED;
     // SAFETY: the range is whole pages, and stays mapped until it is unregistered.
     unsafe { gpu.driver.host_register(memory.as_ptr().cast(), memory.len(), flags) }?;
-    Ok(Backing::Registered(memory))
+    Ok((Backing::Registered(Arc::new(memory)), descriptor))
 }
 
 fn location(gpu: &Gpu) -> Location {
@@ -265,7 +264,7 @@ fn location(gpu: &Gpu) -> Location {
 }
 
 /// Rounds `bytes` up to what the driver allocates.
-fn create_virtual(gpu: &Gpu, bytes: &mut usize) -> Result<Backing> {
+fn create_virtual(gpu: &Gpu, bytes: &mut usize) -> Result<(Backing, Option<OwnedFd>)> {
     let properties = AllocationProperties {
         kind: abi::ALLOCATION_PINNED,
         handle_types: abi::HANDLE_DESCRIPTOR,
@@ -288,7 +287,7 @@ fn create_virtual(gpu: &Gpu, bytes: &mut usize) -> Result<Backing> {
     };
     fcntl_setfd(&descriptor, FdFlags::CLOEXEC)
         .map_err(|errno| DeviceError::system("keep GPU memory from child programs", errno))?;
-    physical.map(*bytes, descriptor)
+    Ok((physical.map(*bytes)?, Some(descriptor)))
 }
 
 /// A reference to CUDA's physical memory. A mapping holds its own, so this one need not outlast mapping.
@@ -298,7 +297,7 @@ struct Physical<'a> {
 }
 
 impl Physical<'_> {
-    fn map(self, bytes: usize, descriptor: OwnedFd) -> Result<Backing> {
+    fn map(self, bytes: usize) -> Result<Backing> {
         let (driver, mut address) = (self.gpu.driver, 0);
         // SAFETY: the range is reserved before it is mapped, and given back only if it stays unmapped.
         unsafe {
@@ -307,7 +306,7 @@ impl Physical<'_> {
                 let _ = driver.range_free(address, bytes);
             })?;
         }
-        Ok(Backing::Virtual { address, descriptor })
+        Ok(Backing::Virtual { address })
     }
 }
 

@@ -22,6 +22,13 @@ impl RawStream {
         Self(Handle(stream))
     }
 
+    /// Whether work on one of two streams of a GPU may wait for earlier work on the other without being told to:
+    /// they are the same, or one is the legacy default stream, with which most others take turns.
+    pub fn may_wait_for(self, other: Self) -> bool {
+        let is_legacy = |stream: Self| [0, abi::LEGACY_STREAM].contains(&stream.0.0.addr());
+        self == other || is_legacy(self) || is_legacy(other)
+    }
+
     /// The capture that is recording the stream, if any, by a number that the process never reuses.
     pub fn capture(self, current: &Current) -> Result<Option<u64>> {
         let (mut status, mut id) = (abi::NOT_CAPTURING, 0);
@@ -66,15 +73,14 @@ impl Event {
 
     /// Whether the GPU has passed an event recorded outside a capture. After any kernel of the process has
     /// crashed on this GPU, it gives that error.
+    ///
+    /// Never poll this in the background: if the stream on which the event was recorded has since begun a capture,
+    /// HIP invalidates that capture.
     pub fn is_reached(&self) -> Result<bool> {
         // SAFETY: the event is alive.
         match self.gpu.beside_captures(|_| unsafe { self.gpu.driver.event_query(self.handle) }) {
             Ok(()) => Ok(true),
-            // HIP will not answer while the stream on which the event was recorded is being captured.
-            Err(DeviceError::Driver {
-                code: abi::NOT_READY | abi::CAPTURE_UNSUPPORTED | abi::CAPTURED_EVENT,
-                ..
-            }) => Ok(false),
+            Err(DeviceError::Driver { code: abi::NOT_READY, .. }) => Ok(false),
             Err(error) => Err(error),
         }
     }
