@@ -66,6 +66,7 @@ fn end(comm: Handle, how: fn(&Communicator) -> Result<()>) -> Result<()> {
     let entry = COMMUNICATORS.get(comm)?;
     let outcome = how(&entry.communicator);
     entry.retired.store(true, Ordering::Relaxed);
+    thread::forget(comm);
     // That other thread may have removed it.
     let _ = COMMUNICATORS.remove(comm);
     outcome

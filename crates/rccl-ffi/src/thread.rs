@@ -76,6 +76,16 @@ impl Recent {
     }
 }
 
+/// Lets go of an ended communicator now, and not when another takes its place.
+pub(crate) fn forget(handle: Handle) {
+    STATE.with(|state| {
+        // The state is in use if the communicator was ended from a signal handler.
+        if let Ok(mut state) = state.try_borrow_mut() {
+            state.recent.0.iter_mut().for_each(|place| drop(place.take_if(|(known, _)| *known == handle)));
+        }
+    });
+}
+
 /// A pointer to `text` that lasts until this thread is lent a different one.
 pub(crate) fn lend(text: CString) -> *const c_char {
     free_at_exit();
