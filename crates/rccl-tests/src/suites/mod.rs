@@ -25,6 +25,7 @@ mod groups;
 mod guest;
 mod huge;
 mod init;
+mod launches;
 mod memory;
 mod mismatch;
 mod namespaces;
@@ -58,6 +59,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         departure::TESTS,
         abort::TESTS,
         devices::TESTS,
+        launches::TESTS,
         arguments::TESTS,
         init::TESTS,
         guest::TESTS,
