@@ -134,7 +134,9 @@ fn check_amd(target: &str, system: &[&str], wide: &str) {
     listing.has_no("a panic or a call", |opcode, _| {
         ["s_trap", "s_swap"].iter().any(|start| opcode.starts_with(start))
     });
-    listing.has_no("arithmetic fused with a conversion", |opcode, _| opcode.contains("_mix"));
+    listing.has_no("a fused or truncating conversion", |opcode, _| {
+        opcode.contains("_mix") || opcode.contains("rtz")
+    });
 
     let descriptors = tool("RCCL_TEST_LLVM_OBJDUMP", &["--disassemble-all", "--section=.rodata"], &object);
     for (name, words) in KERNELS {
