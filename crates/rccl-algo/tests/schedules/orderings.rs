@@ -78,8 +78,8 @@ impl Machine for Weak<'_> {
         }
     }
 
-    unsafe fn load<T: Copy>(self, at: Address) -> T {
-        cpu().load(at)
+    unsafe fn borrow<'a, T>(self, at: Address) -> &'a T {
+        cpu().borrow(at)
     }
 
     unsafe fn store<T: Copy>(self, at: Address, value: T) {
