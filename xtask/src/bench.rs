@@ -61,6 +61,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         None => shell::run(&mut dist::release("build --lib")?).map(|()| dist::built("librccl.so"))?,
     };
     fs::create_dir_all(folder())?;
+    warn_if_busy();
     let (cases, peers) = (chosen_or_all(&options.case), chosen_or_all(&options.peer));
 
     let mut report = Report::default();
@@ -123,6 +124,17 @@ fn measure(sweep: &Sweep, peers: &[Peer], library: &Path, options: &Options) -> 
         }
     }
     Ok(Some(Series::new(sweep, measurements)))
+}
+
+/// A pinned rank that shares its core with another program measures the scheduler, and pairing cannot undo that.
+fn warn_if_busy() {
+    // The fourth field is `runnable/all`, and counts this thread.
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let runnable = load.split([' ', '/']).nth(3).and_then(|count| count.parse::<usize>().ok()).unwrap_or(1);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    if runnable + 1 > cores.max(2) {
+        eprintln!("warning: other programs are keeping the cores busy, so the ratios may mean nothing");
+    }
 }
 
 /// Where the programs and the results go.
