@@ -19,7 +19,7 @@ END=290
 
 case ${1-} in
 "")
-    rank_counts=(2 4 8) sizes=(-b 16 -e 64M -f 4) eager=(-n 200) graph=(-n 50 -G 10) tests=()
+    rank_counts=(2 4 8) sizes=(-b 16 -e 64M -f 4) eager=(-n 200) graph=(-n 50 -G 20) tests=()
     ;;
 --simulated)
     rank_counts=(2) sizes=(-b 16 -e 1K -f 8) eager=(-n 2 -w 1) graph=(-n 2 -w 1 -G 2)
@@ -80,7 +80,7 @@ find_rival() {
         fi
         say "NCCL $version, $candidate, is too old to run several ranks on one GPU"
     done < <(rival_candidates | awk '!seen[$0]++')
-    say "rival: none on this machine; \`cargo xtask gpu-bundle --nccl PATH\` bundles one"
+    say "rival: none usable on this machine; \`cargo xtask gpu-bundle --nccl PATH\` bundles one"
 }
 
 # compare NAME OUR_LOG RIVAL_LOG: prints the out-of-place times, and records the mean ratio up to 1 MiB.
@@ -100,8 +100,9 @@ compare() {
 # All-reduce with the ranks as threads on one GPU. That compares protocols, launch cost and memory traffic,
 # and says nothing about the links between GPUs.
 benchmark() {
-    local cuda=${CUDA_VISIBLE_DEVICES:-0} hip=${HIP_VISIBLE_DEVICES:-0} ranks mode name flags limit rival_log
-    local -x CUDA_VISIBLE_DEVICES=${cuda%%,*} HIP_VISIBLE_DEVICES=${hip%%,*}
+    local visible=${CUDA_VISIBLE_DEVICES:-0} ranks mode name flags limit rival_log
+    [[ $backend == hip ]] && visible=${HIP_VISIBLE_DEVICES:-$visible}
+    local -x CUDA_VISIBLE_DEVICES=${visible%%,*} HIP_VISIBLE_DEVICES=${visible%%,*}
     find_rival
     for ranks in "${rank_counts[@]}"; do
         # Beyond two ranks, NCCL's usual number of blocks does not fit on one GPU, and it hangs.
