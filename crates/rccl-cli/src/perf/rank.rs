@@ -167,8 +167,8 @@ impl<'a> Rank<'a> {
     /// once the ranks had met.
     pub(super) fn time(&self, call: &Call, buffers: Buffers, calls: u32, replays: u32) -> Result<f64> {
         let (library, stream) = (&self.job.library, self.stream.as_raw());
-        // SAFETY: the buffers hold the sweep's largest size, and the work ends before this returns `Ok`.
         let enqueue = || {
+            // SAFETY: the buffers hold the sweep's largest size, and the work ends before this returns `Ok`.
             (0..calls).try_for_each(|_| unsafe { call.enqueue(library, buffers, self.communicator, stream) })
         };
         let graph = if replays > 0 && calls > 0 {
