@@ -148,7 +148,7 @@ impl Launcher {
 
         match (capture, &self.latest_captured) {
             (None, _) => self.latest.precede(current, stream)?,
-            // HIP would give the launch the same dependency twice if a stream waited for itself.
+            // HIP takes a capturing stream that waits for itself to be a fork of itself.
             (Some(capture), (event, Some((earlier, on)))) if *earlier == capture && *on != stream => {
                 event.precede(current, stream)?;
             }

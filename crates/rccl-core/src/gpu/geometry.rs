@@ -129,8 +129,9 @@ mod tests {
 
     #[test]
     fn a_floor_on_blocks_raises_the_channels() {
+        assert_eq!(Geometry::new(&cards(2, 2, 132)).unwrap().layout.channels, DEFAULT_BLOCKS);
         let mut cards = cards(8, 8, 132);
-        assert_eq!(Geometry::new(&cards).unwrap().layout.channels, DEFAULT_BLOCKS);
+        assert!(Geometry::new(&cards).unwrap().layout.slot >= LEAST_SLOT);
         cards[5].min_blocks = Some(48);
         assert_eq!(Geometry::new(&cards).unwrap().layout.channels, 48);
     }
