@@ -9,7 +9,7 @@ use crate::rig::{Job, Processes};
 
 tests! {
     Everywhere: bad_handles, bad_types_and_operators, bad_roots_and_peers, overflowing_counts, null_buffers,
-        null_results, bad_created_operators, a_lone_send_to_self;
+        misplaced_buffers, null_results, bad_created_operators, a_lone_send_to_self;
     Host: version_and_result_names, bad_allocations, bad_host_streams, launch_info_needs_a_launcher;
 }
 
@@ -156,6 +156,14 @@ fn null_buffers() {
             .fails(INVALID_ARGUMENT, &["bias", "null"]);
         ncclAlltoAllv(from, null(), null(), to, null(), null(), FLOAT, comm, stream)
             .fails(INVALID_ARGUMENT, &["null"]);
+    });
+}
+
+fn misplaced_buffers() {
+    on_one_rank(|_, good| {
+        Arguments { from: good.from + 1, ..good }.refused_by(REDUCING, &["aligned"]);
+        let separate = [REDUCING, &ROOTED[..4], BLOCKED].concat();
+        Arguments { to: good.from + 4, ..good }.refused_by(&separate, &["overlap"]);
     });
 }
 
