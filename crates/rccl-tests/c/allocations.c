@@ -47,5 +47,6 @@ int main(void) {
   for (int i = 0; i < 200; i++) make_calls(comm);
   EXPECT(requests == 0);
   CHECK(ncclCommDestroy(comm));
+  puts("passed");
   return 0;
 }

@@ -44,5 +44,6 @@ int main(void) {
   EXPECT((result == ncclSuccess ? rcclHostStreamSynchronize(stream) : result) == ncclInvalidUsage);
   CHECK(ncclCommAbort(comm));
   EXPECT(own_reads > 0 && other_reads == 0 && writes == 0);
+  puts("passed");
   return 0;
 }

@@ -91,6 +91,11 @@ impl Processes {
         }
         // SAFETY: this restores what a C program has. Rust's runtime ignores the signal.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        // SAFETY: these only tune the allocator. Keeping large blocks spares most of the tests' page faults.
+        unsafe {
+            [(libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, 1 << 28)]
+                .map(|(name, to)| libc::mallopt(name, to))
+        };
         // Forked siblings would map everything at equal addresses, which hides the use of a peer's pointer.
         let shift = (index + 1) * 0x1234_5000;
         // SAFETY: the kernel picks an unused range, which is never touched.

@@ -66,8 +66,11 @@ fn bounded(program: &Path) -> Command {
     command
 }
 
-fn run_two_ranks(program: &Path) -> String {
-    output(bounded(&platform().dist.join("bin/rccl")).args(["run", "--ranks", "2", "--"]).arg(program))
+/// Builds the C program at `path` and runs two ranks of it, each of which must print `verdict`.
+fn run_two_ranks(path: &str, verdict: &str) {
+    let mut launcher = bounded(&platform().dist.join("bin/rccl"));
+    let printed = output(launcher.args(["run", "--ranks", "2", "--"]).arg(build(path)));
+    assert_eq!(printed.matches(verdict).count(), 2, "{printed}");
 }
 
 fn listed(list: &str) -> impl Iterator<Item = &str> {
@@ -138,8 +141,7 @@ fn the_header_agrees_with_nvidias() {
 }
 
 fn the_example_runs() {
-    let printed = run_two_ranks(&build("../../examples/all_reduce.c"));
-    assert_eq!(printed.matches("of 2: the sum is 3").count(), 2, "{printed}");
+    run_two_ranks("../../examples/all_reduce.c", "of 2: the sum is 3");
 }
 
 /// It is compiled against NVIDIA's header and linked against an empty library with NVIDIA's name.
@@ -158,9 +160,9 @@ fn a_program_built_for_nccl_runs() {
 }
 
 fn small_calls_do_not_allocate() {
-    run_two_ranks(&build("c/allocations.c"));
+    run_two_ranks("c/allocations.c", "passed");
 }
 
 fn only_the_caller_reads_the_environment() {
-    run_two_ranks(&build("c/environment.c"));
+    run_two_ranks("c/environment.c", "passed");
 }

@@ -127,7 +127,7 @@ fn a_rank_killed_while_it_waits() {
                         die()
                     });
                 }
-                rank.join(id).fails(REMOTE_ERROR, &[if victim == 0 { "unique id" } else { "rank 2" }]);
+                rank.join(id).fails(REMOTE_ERROR, &[&format!("culprit: rank {victim}")]);
                 assert_within(PROMPTLY, gone.wait());
             });
         });

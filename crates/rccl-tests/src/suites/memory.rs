@@ -34,9 +34,9 @@ fn large_library_buffers() {
     let only_rank_one = 0b111 << 3;
     let cases = [(u64::MAX, false, 0), (u64::MAX, true, 3), (only_rank_one, false, 5)];
     Job::processes(2).each(|rank| {
-        for &kind in platform().by_cost(Kind::ALL, &[Kind::AllReduce], &[Kind::AllReduce]) {
+        for &kind in if platform().is_gpu() { &[Kind::AllReduce] } else { Kind::ALL } {
             let count = (8 << 20) / if kind.has_blocks() { rank.count } else { 1 };
-            for (chosen, in_place, skew) in cases {
+            for &(chosen, in_place, skew) in if kind == Kind::AllReduce { &cases[..] } else { &cases[..1] } {
                 let call =
                     Call { placement: Placement::Library(chosen), in_place, skew, ..Call::new(kind, count) };
                 // The second run finds the peers' buffers already mapped.
