@@ -32,7 +32,10 @@ impl Processes {
     pub(crate) fn new(count: usize) -> Self {
         let processes = Self { count, variables: Vec::new(), victim: None }
             .variable("RCCL_BACKEND", platform().backend.name())
-            .variable("NCCL_SOCKET_IFNAME", "lo");
+            .variable("NCCL_SOCKET_IFNAME", "lo")
+            // Ranks that share a real GPU in one process need a hardware queue each.
+            .variable("CUDA_DEVICE_MAX_CONNECTIONS", 32)
+            .variable("GPU_MAX_HW_QUEUES", 32);
         if platform().simulated { processes.variable("RCCL_SIM_SEED", platform().seed) } else { processes }
     }
 
@@ -93,9 +96,9 @@ impl Processes {
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
         // SAFETY: these only tune the allocator. Keeping large blocks spares most of the tests' page faults.
         unsafe {
-            [(libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, 1 << 28)]
-                .map(|(name, to)| libc::mallopt(name, to))
-        };
+            libc::mallopt(libc::M_MMAP_MAX, 0);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 28);
+        }
         // Forked siblings would map everything at equal addresses, which hides the use of a peer's pointer.
         let shift = (index + 1) * 0x1234_5000;
         // SAFETY: the kernel picks an unused range, which is never touched.

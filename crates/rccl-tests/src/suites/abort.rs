@@ -6,7 +6,7 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use crate::client::Rank;
 use crate::client::nccl::*;
-use crate::model::{Call, Kind};
+use crate::model::{Call, Kind, Placement};
 use crate::rig::{Barrier, Job, PROMPTLY, Processes, Slot, assert_within, pause, platform};
 
 tests! {
@@ -67,8 +67,8 @@ fn beside_a_stopped_peer(job: Job, body: impl Fn(&Rank) + Sync) {
 }
 
 fn abort_with_a_stopped_peer() {
-    // The first send to a peer may also have a link to make.
-    for call in [Call::sum(1), Call::sum(1_000_000), Call::new(Kind::Shift, 1_000_000)] {
+    let direct = Call { placement: Placement::Library(u64::MAX), ..Call::sum(1_200_000) };
+    for call in [Call::sum(1), direct, Call::new(Kind::Shift, 1_000_000)] {
         beside_a_stopped_peer(Job::processes(2), |rank| abort_during(rank, call, Duration::from_millis(150)));
     }
 }

@@ -49,9 +49,10 @@ fn crowd() -> Mix {
     Mix { sizes: 6.0..20.5, calls: 2, ..Mix::everything().fewer(12) }
 }
 
+/// One real GPU has too few hardware queues for 64.
 fn many_ranks() {
-    crowd().check(&Job::init_all(64));
-    crowd().check(&Job::shaped(2, 3, 11));
+    crowd().check(&Job::init_all(platform().by_cost(64, 64, 12)));
+    crowd().check(&Job::shaped(2, 3, platform().by_cost(11, 11, 3)));
 }
 
 fn many_processes() {

@@ -7,7 +7,7 @@ use crate::rig::{Job, platform};
 
 tests! {
     Everywhere: library_buffers, large_library_buffers;
-    Host: library_buffers_in_one_process, nothing_beyond_a_buffer_is_read;
+    Host: library_buffers_in_one_process, direct_all_reduces, nothing_beyond_a_buffer_is_read;
 }
 
 /// Every buffer is allocated for its call and freed after it, so addresses come back with other memory.
@@ -28,6 +28,14 @@ fn library_buffers() {
 fn library_buffers_in_one_process() {
     library_mix().fewer(2).check(&Job::shaped(2, 2, 1));
     library_mix().fewer(2).check(&Job::init_all(3));
+}
+
+/// From 4 MiB, ranks reduce straight from and into each other's buffers.
+fn direct_all_reduces() {
+    let mix = Mix { kinds: &[Kind::AllReduce], sizes: 21.9..23.0, calls: 2, batches: 15, ..library_mix() };
+    for job in [Job::processes(2), Job::processes(5), Job::shaped(2, 2, 1).streams(1)] {
+        mix.check(&job);
+    }
 }
 
 fn large_library_buffers() {

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use crate::client::Rank;
 use crate::client::nccl::*;
-use crate::model::{Call, DataType, Kind, Operator};
+use crate::client::{Buffer, Rank};
+use crate::model::{Call, DataType, Kind, Operator, Placement};
 use crate::rig::{Barrier, Job, PROMPTLY, assert_within, platform};
 
 tests! {
@@ -14,7 +14,7 @@ tests! {
 
 /// Counts of floats for the tiers from smallest to largest. Each job is slow to start on a real GPU.
 fn sizes() -> &'static [usize] {
-    platform().by_cost(&[4, 3000, 60_000, 1_000_000], &[4, 3000, 300_000], &[3000])
+    platform().by_cost(&[4, 3000, 60_000, 1_200_000], &[4, 3000, 300_000], &[3000])
 }
 
 /// Has the last of `ranks` make the call `odd` while the others make `usual`. Every rank's error must hold
@@ -61,6 +61,8 @@ fn count() {
         let (usual, odd) = (count.to_string(), (count + 1).to_string());
         diverge(3, Call::sum(count), Call::sum(count + 1), &["count", &usual, &odd]);
     }
+    let direct = |count| Call { placement: Placement::Library(u64::MAX), ..Call::sum(count) };
+    diverge(2, direct(1_200_000), direct(1_300_000), &["count", "1200000", "1300000"]);
     let kinds = [
         Kind::Reduce,
         Kind::ReduceScatter,
@@ -77,7 +79,7 @@ fn count() {
 
 fn counts_on_different_tiers() {
     for &usual in sizes() {
-        for odd in [5, 3001, 1_000_001] {
+        for odd in [5, 3001, 1_200_001] {
             diverge(2, Call::sum(usual), Call::sum(odd), &["count", &usual.to_string(), &odd.to_string()]);
         }
     }
@@ -146,7 +148,7 @@ fn send_and_receive() {
 fn all_to_all_v() {
     let ready = Barrier::new(2);
     Job::processes(2).each(|rank| {
-        let buffer = crate::client::Buffer::holding(rank, &[0; 1024]);
+        let buffer = Buffer::holding(rank, &[0; 1024]);
         let (from, to, offsets) = (buffer.address, buffer.address + 512, [0, 64]);
         let (sent, received) = ([17, 17], if rank.index == 0 { [17, 17] } else { [23, 17] });
         let (comm, stream, next) = (rank.comm(), rank.stream(), Call::sum(1).stage(rank));
