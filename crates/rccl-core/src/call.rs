@@ -5,6 +5,8 @@ use std::ffi::c_void;
 use kernels::{Buffers, DataType, Extent, Kind, Operator, Route};
 use rccl_algo::Operation;
 
+use crate::extents::Extents;
+
 /// How a reduction combines the ranks' elements.
 #[derive(Clone, Copy, Debug)]
 pub enum Reduction {
@@ -39,7 +41,7 @@ pub struct Call {
     /// Whether a PreMulSum came with its scalar.
     pub(crate) scaled: bool,
     /// For AlltoAllv. A length or address that overflowed is `u64::MAX`.
-    pub(crate) extents: Vec<Extent>,
+    pub(crate) extents: Extents,
 }
 
 type In = *const c_void;
@@ -53,7 +55,7 @@ impl Call {
             route: Route::Collective,
             buffers: Buffers { input: input as u64, output: output as u64, ..Buffers::default() },
             scaled: false,
-            extents: Vec::new(),
+            extents: Extents::default(),
         }
     }
 

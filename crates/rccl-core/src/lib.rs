@@ -28,6 +28,7 @@ mod call;
 mod communicator;
 mod config;
 mod explain;
+mod extents;
 mod gpu;
 mod group;
 mod health;
