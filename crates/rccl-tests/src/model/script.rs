@@ -76,7 +76,7 @@ impl Mix {
             sizes: 0.0..23.0,
             placement: Just(Placement::Ordinary).boxed(),
             calls: 4,
-            batches: platform().by_cost(400, 60, 60),
+            batches: platform().by_cost(400, 120, 60),
         }
     }
 

@@ -46,7 +46,7 @@ fn processes_of_threads_of_groups() {
 }
 
 fn crowd() -> Mix {
-    Mix { sizes: 6.0..20.5, calls: 2, ..Mix::everything().fewer(12) }
+    Mix { sizes: 6.0..20.5, calls: 2, batches: platform().by_cost(30, 4, 10), ..Mix::everything() }
 }
 
 /// One real GPU has too few hardware queues for 64.
