@@ -105,7 +105,7 @@ fn no_such_rank(call: &Call, ranks: u32) -> Error {
 }
 
 fn validate_extents(call: &Call, rank: u32, ranks: u32) -> Result<()> {
-    let extents = &call.extents;
+    let extents = &*call.extents;
     if extents.len() != ranks as usize {
         return Err(Error::invalid_argument(format!("AlltoAllv lists {} ranks, not {ranks}", extents.len())));
     }
