@@ -21,7 +21,7 @@ pub(crate) fn from_device(error: DeviceError) -> Error {
         DeviceError::NoGpu { .. } | DeviceError::Unusable { .. } => {
             Error::new(crate::Kind::Device, Code::Device, Stage::Resource, cause)
         }
-        DeviceError::Driver { .. } => Error::device(cause),
+        DeviceError::Driver { .. } | DeviceError::Crashed { .. } => Error::device(cause),
     }
 }
 

@@ -34,6 +34,14 @@ pub enum DeviceError {
         /// The driver's name for that result.
         name: String,
     },
+    /// A kernel crashed, after which its GPU serves this process no more.
+    #[error("a kernel of this process crashed on GPU {bus_id}: {symptom}")]
+    Crashed {
+        /// The GPU.
+        bus_id: String,
+        /// The error that the driver now gives.
+        symptom: Box<DeviceError>,
+    },
     /// A back end was asked for by name, and this process has no such GPU.
     #[error("the {backend} back end has no GPU: {reason}")]
     NoGpu {

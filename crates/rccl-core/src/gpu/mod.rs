@@ -10,6 +10,7 @@ mod geometry;
 mod holdings;
 mod setup;
 mod streams;
+mod watch;
 
 pub(crate) use engine::Engine;
 pub(crate) use geometry::Card;

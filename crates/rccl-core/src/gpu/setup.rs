@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicU64;
 use kernels::{Address, Layout, Port, Status};
 use rccl_algo::{Planner, Tuning};
 use rccl_bootstrap::{Membership, Parcel};
-use rccl_device::Backend;
 use rccl_device::gpu::{Gpu, PeerMemory, Placement};
 use rccl_device::host::SharedMemory;
+use rccl_device::{Backend, Device};
 use rccl_env::{CpuFeatures, settings, subsystem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,6 +19,7 @@ use super::argument::Word;
 use super::engine::{Engine, Launcher, Plan};
 use super::geometry::{Card, Geometry, MAX_RANKS};
 use super::holdings::Holdings;
+use super::watch::watch;
 use crate::explain::from_device;
 use crate::health::{Health, StatusMemory};
 use crate::init::ARENA;
@@ -131,6 +132,9 @@ impl Prepared {
         if let Some(wanted) = min_blocks.filter(|&wanted| wanted > layout.channels) {
             let channels = layout.channels;
             tracing::warn!(target: subsystem::INIT, "at least {wanted} CTAs were asked for, but only {channels} fit");
+        }
+        if self.gpu.backend() == Backend::Cuda {
+            watch(self.gpu, rank, health)?;
         }
         let plan = Plan { port, planner: Planner { rank, layout, tuning: Tuning::GPU }, blocks };
         Ok(Engine { gpu: self.gpu, health: health.clone(), plan, launcher: self.launcher })

@@ -20,6 +20,8 @@ constants! {
     STUB_LIBRARY: c_int = 34, "CUDA_ERROR_STUB_LIBRARY" | "";
     NO_DEVICE: c_int = 100, "CUDA_ERROR_NO_DEVICE" | "hipErrorNoDevice";
     NOT_READY: c_int = 600, "CUDA_ERROR_NOT_READY" | "hipErrorNotReady";
+    FIRST_CRASH: c_int = 700, "CUDA_ERROR_ILLEGAL_ADDRESS" | "hipErrorIllegalAddress";
+    LAST_CRASH: c_int = 719, "CUDA_ERROR_LAUNCH_FAILED" | "hipErrorLaunchFailure";
     PEER_ACCESS_ALREADY_ENABLED: c_int = 704, "" | "hipErrorPeerAccessAlreadyEnabled";
 
     CUDA_MULTIPROCESSORS: c_int = 16, "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT" | "";

@@ -74,7 +74,7 @@ impl Event {
     /// Whether the GPU has passed an event recorded outside a capture. After any kernel of the process has
     /// crashed on this GPU, it gives that error.
     ///
-    /// Never poll this in the background: if the stream on which the event was recorded has since begun a capture,
+    /// Never poll a recorded event in the background: if the stream on which it was recorded has since begun a capture,
     /// HIP invalidates that capture.
     pub fn is_reached(&self) -> Result<bool> {
         // SAFETY: the event is alive.
@@ -109,6 +109,15 @@ impl OwnedStream {
 }
 
 impl Gpu {
+    /// The error that a crashed kernel has left, which the driver gives for any call, even on an event that was
+    /// never recorded. Other errors, such as that of a driver that is shutting down, are no crash.
+    pub fn crash(&'static self) -> Option<DeviceError> {
+        let symptom = Event::new(self).and_then(|event| event.is_reached()).err()?;
+        matches!(symptom, DeviceError::Driver { code: abi::FIRST_CRASH..=abi::LAST_CRASH, .. }).then(|| {
+            DeviceError::Crashed { bus_id: self.description().bus_id.clone(), symptom: symptom.into() }
+        })
+    }
+
     /// Queues work on a stream made for it, and waits for that work alone. No stream is kept, because HIP
     /// has few hardware queues, and an idle stream would push the program's own to share one.
     pub fn run_aside(&'static self, queue: impl FnOnce(&Current, RawStream) -> Result<()>) -> Result<()> {

@@ -103,7 +103,11 @@ fn a_crashed_kernel_fails_its_peers() {
             let mut on_host = [0f32; 4];
             let at = on_host.as_mut_ptr() as usize;
             let call = || ncclAllReduce(at, at, 4, FLOAT, SUM, rank.comm(), rank.stream());
-            poll(|| Some(call()).filter(|&status| status != SUCCESS)).fails(DEVICE_ERROR, &["(700)"]);
+            // On CUDA the library must notice by itself. HIP would end the process, which is not simulated.
+            let next =
+                || if platform().backend == Backend::Cuda { rank.comm().async_error() } else { call() };
+            let status = call().and_then(|| poll(|| Some(next()).filter(|&status| status != SUCCESS)));
+            status.fails_on(rank.comm(), DEVICE_ERROR, &["(700)"]);
         } else {
             Call::sum(4).stage(rank).complete().fails_on(rank.comm(), DEVICE_ERROR, &["(700)", "rank 0"]);
         }
