@@ -11,7 +11,8 @@ use crate::rig::{Barrier, PROMPTLY, Processes, Slot, assert_within, die, pause};
 tests! {
     Everywhere: configs_of_every_age_are_accepted, bad_configs_are_refused, bad_settings_are_refused,
         bad_ranks_and_ids_are_refused;
-    Host: absent_ranks_are_listed, a_rank_killed_while_it_waits, ranks_that_disagree, a_late_rank_is_awaited,
+    Host: absent_ranks_are_listed, a_rank_killed_while_it_waits, a_rank_killed_at_any_point_of_init,
+        ranks_that_disagree, a_late_rank_is_awaited,
         an_id_whose_maker_has_gone, distinct_host_ids_are_refused;
 }
 
@@ -130,6 +131,36 @@ fn a_rank_killed_while_it_waits() {
                 rank.join(id).fails(REMOTE_ERROR, &[&format!("culprit: rank {victim}")]);
                 assert_within(PROMPTLY, gone.wait());
             });
+        });
+    }
+}
+
+/// Wherever it dies, each survivor is told, by init or by its first call. If it never arrived, that takes
+/// the timeout.
+fn a_rank_killed_at_any_point_of_init() {
+    for step in 1..=24u64 {
+        let (id, together, told) = (Slot::new(), Barrier::new(3), Barrier::new(2));
+        let victim = 1 + step as usize % 2;
+        Processes::new(3).victim(victim).variable("RCCL_CONNECT_TIMEOUT", 1).run(|index| {
+            let (mut rank, id) = (Rank::unconnected(index, 3), share_id(&id, index == 0));
+            ncclGetVersion(&mut 0).succeeds();
+            together.wait();
+            if index == victim {
+                std::thread::spawn(move || {
+                    std::thread::sleep(Duration::from_micros(200 + 8 * step * step));
+                    die()
+                });
+                let _killed = rank.join(id);
+                return pause(5000);
+            }
+            let start = Instant::now();
+            let status = rank.join(id).and_then(|| Call::sum(1).stage(&rank).complete());
+            status.fails(
+                if status == TIMEOUT { TIMEOUT } else { REMOTE_ERROR },
+                &[&format!("culprit: rank {victim}")],
+            );
+            assert_within(Duration::from_secs(1) + PROMPTLY, start);
+            told.wait();
         });
     }
 }
