@@ -58,7 +58,7 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<()> {
     let library = match &options.lib {
         Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?,
-        None => shell::run(&mut dist::release("build --lib")?).map(|()| dist::built("librccl.so"))?,
+        None => dist::build().map(|()| dist::built("librccl.so"))?,
     };
     fs::create_dir_all(folder())?;
     warn_if_busy();

@@ -14,11 +14,17 @@ const IMAGES: [&str; 7] = ["sm_80", "gfx90a", "gfx942", "gfx950", "gfx1100", "gf
 
 /// Builds a release with every GPU image and gives its folder, `target/dist`.
 pub(crate) fn run() -> Result<PathBuf> {
-    shell::run(&mut release("build --lib --bins")?)?;
+    build()?;
     let folder = shell::target().join("dist");
     lay_out(&folder)?;
     require_images(&folder)?;
     Ok(folder)
+}
+
+/// Builds the libraries and programs.
+pub(crate) fn build() -> Result<()> {
+    // Asking for examples makes cargo choose the features that it chooses for tests, so one build serves both.
+    shell::run(&mut release("build --lib --bins --examples")?)
 }
 
 /// A cargo command for the optimised build with GPU images, whose products appear in [`built`].
@@ -30,12 +36,12 @@ pub(crate) fn release(arguments: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// Where [`release`] leaves the library or program `name`.
+/// Where [`build`] leaves the library or program `name`.
 pub(crate) fn built(name: &str) -> PathBuf {
     shell::target().join("release").join(name)
 }
 
-/// Fills `folder` from the last [`release`] build.
+/// Fills `folder` from the last [`build`].
 pub(crate) fn lay_out(folder: &Path) -> Result<()> {
     shell::empty_folder(folder)?;
     shell::copy(&built("rccl"), &folder.join("bin/rccl"))?;

@@ -52,7 +52,7 @@ pub(crate) fn rehearse() -> Result<()> {
 
 /// Fills `folder`, and gives its size. No folder is left if that is over the limit.
 fn pack(folder: &Path, nccl: Option<&Path>) -> Result<u64> {
-    shell::run(&mut dist::release("build --lib --bins")?)?;
+    dist::build()?;
     shell::empty_folder(folder)?;
     let mut files = vec![
         (shell::root().join("xtask/src/gpu_bundle/run.sh"), "run.sh"),

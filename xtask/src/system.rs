@@ -15,7 +15,7 @@ pub(crate) fn install() -> Result<PathBuf> {
     if let Some(folder) = INSTALLED.get() {
         return Ok(folder.clone());
     }
-    shell::run(&mut dist::release("build --lib --bins")?)?;
+    dist::build()?;
     let folder = shell::target().join("test/dist");
     dist::lay_out(&folder)?;
     Ok(INSTALLED.get_or_init(|| folder).clone())
