@@ -18,6 +18,9 @@ pub struct Config {
     pub min_blocks: Option<u32>,
     /// The most thread blocks for a GPU launch. `NCCL_MAX_CTAS` overrides it.
     pub max_blocks: Option<u32>,
+    /// False if the program itself orders graph replays against the communicator's other work.
+    /// `NCCL_GRAPH_MIXING_SUPPORT` overrides it.
+    pub graph_mixing: Option<bool>,
     /// A name for the log.
     pub name: Option<String>,
 }

@@ -38,6 +38,14 @@ pub(crate) const TIMEOUT: Format<Option<Duration>> = Format {
     },
 };
 
+pub(crate) const SWITCH: Format<Option<bool>> = Format {
+    accepted: || "0 or 1".into(),
+    parse: |text| match text {
+        "" => Some(None),
+        _ => integer(text).filter(|value| matches!(value, 0 | 1)).map(|value| Some(value == 1)),
+    },
+};
+
 pub(crate) const INDEX: Format<Option<u32>> = Format {
     accepted: || "an integer from 0 on".into(),
     parse: |text| if text.is_empty() { Some(None) } else { integer(text)?.try_into().ok().map(Some) },

@@ -53,6 +53,10 @@ table! {
     /// The fewest thread blocks that a large GPU collective uses. Overrides `minCTAs` of `ncclConfig_t`.
     MIN_CTAS: Option<u32> = "NCCL_MIN_CTAS", format::LIMIT, "";
 
+    /// With 0, GPU graphs get no event nodes, and the program must order their replays against the
+    /// communicator's other work. Overrides `graphUsageMode` of `ncclConfig_t`; with neither set, it is 1.
+    GRAPH_MIXING: Option<bool> = "NCCL_GRAPH_MIXING_SUPPORT", format::SWITCH, "";
+
     /// Names this process's node. Ranks with different values count as being on different nodes.
     HOSTID: Option<String> = "NCCL_HOSTID", format::TEXT, "";
 

@@ -30,9 +30,10 @@ const MIN_CTAS: Field = Field("minCTAs", 24, 21700);
 const MAX_CTAS: Field = Field("maxCTAs", 28, 21700);
 const NET_NAME: Field = Field("netName", 32, 21700);
 const COMM_NAME: Field = Field("commName", 48, 22700);
+const GRAPH_USAGE_MODE: Field = Field("graphUsageMode", 80, 22900);
 
 /// The integers that nothing here acts on.
-const UNUSED: [Field; 18] = [
+const UNUSED: [Field; 17] = [
     Field("cgaClusterSize", 20, 21700),
     Field("splitShare", 40, 21800),
     Field("trafficClass", 44, 22500),
@@ -42,7 +43,6 @@ const UNUSED: [Field; 18] = [
     Field("nvlsCTAs", 68, 22700),
     Field("nChannelsPerNetPeer", 72, 22800),
     Field("nvlinkCentricSched", 76, 22800),
-    Field("graphUsageMode", 80, 22900),
     Field("numRmaCtx", 84, 22900),
     Field("maxP2pPeers", 88, 23000),
     Field("graphStreamOrdering", 92, 23005),
@@ -115,6 +115,14 @@ pub(crate) unsafe fn read(start: *const c_void) -> Result<Config> {
             "config.minCTAs, {least}, exceeds config.maxCTAs, {most}"
         )));
     }
+    // The modes are: no graphs, one graph, and any mix of graphs and calls.
+    config.graph_mixing = match reader.integer(GRAPH_USAGE_MODE) {
+        None => None,
+        Some(mode @ 0..=2) => Some(mode == 2),
+        Some(other) => {
+            return Err(Error::invalid_argument(format!("config.graphUsageMode is {other}, not 0, 1 or 2")));
+        }
+    };
     config.name = reader.text(COMM_NAME);
 
     let set = UNUSED.into_iter().filter(|&field| reader.integer(field).is_some());

@@ -3,6 +3,7 @@
 //! A broken rule *spoils* a capture: from then on it takes no work, and ending it gives no graph.
 
 use crate::driver::{Call, Handle};
+use crate::edits::sorted;
 use crate::event::Recorded;
 use crate::settings::Ordinal;
 use crate::status::{Result, Status, require};
@@ -51,10 +52,12 @@ impl From<Work> for Action {
 }
 
 pub(crate) struct Node {
-    device: Ordinal,
-    action: Action,
-    /// Indices of earlier nodes.
-    after: Vec<usize>,
+    pub device: Ordinal,
+    pub action: Action,
+    /// Indices of the nodes that it follows.
+    pub after: Vec<usize>,
+    /// Whether an edit has excused it from being joined to the capture's origin.
+    pub may_dangle: bool,
 }
 
 pub(crate) type Graph = Arc<[Node]>;
@@ -69,7 +72,7 @@ pub(crate) struct Capture {
     origin: Handle,
     thread: Pid,
     mode: Mode,
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     spoiled: bool,
 }
 
@@ -77,7 +80,15 @@ pub(crate) struct Capture {
 #[derive(Clone)]
 pub(crate) struct Position {
     pub capture: Handle,
-    after: Vec<usize>,
+    pub after: Vec<usize>,
+}
+
+impl Position {
+    pub(crate) fn add(&mut self, node: usize) {
+        if !self.after.contains(&node) {
+            self.after.push(node);
+        }
+    }
 }
 
 impl Call {
@@ -149,7 +160,7 @@ impl Call {
         let Position { capture, after } = self.position(stream)?;
         let device = self.streams.get(stream)?.device;
         let nodes = &mut self.captures.get(capture)?.nodes;
-        nodes.push(Node { device, action, after });
+        nodes.push(Node { device, action, after, may_dangle: false });
         self.streams.get(stream)?.capturing = Some(Position { capture, after: vec![nodes.len() - 1] });
         Ok(())
     }
@@ -166,7 +177,7 @@ impl Call {
             if own.capture != point.capture {
                 return self.spoil(&[own.capture, point.capture], Status::CAPTURE_MERGE);
             }
-            point.after.extend(own.after);
+            own.after.into_iter().for_each(|node| point.add(node));
         }
         self.streams.get(stream)?.capturing = Some(point);
         Ok(())
@@ -182,7 +193,7 @@ impl Call {
         require(mode == Mode::Relaxed || thread == gettid(), Status::CAPTURE_WRONG_THREAD)?;
         require(!spoiled, Status::CAPTURE_INVALIDATED)?;
         // Every node leads to the origin's end exactly if none but those at that end lacks a successor.
-        let mut followed = vec![false; nodes.len()];
+        let mut followed = nodes.iter().map(|node| node.may_dangle).collect::<Vec<_>>();
         for &index in nodes.iter().flat_map(|node| &node.after).chain(&end.after) {
             followed[index] = true;
         }
@@ -216,10 +227,10 @@ impl Call {
             self.executables.get(executable).map_err(|_| Status::INVALID_VALUE)?;
         let (graph, last) = (graph.clone(), *last);
         let start = self.append(stream, Work::Nothing, &[last])?;
-        let mut tasks = Vec::with_capacity(graph.len());
-        for node in graph.iter() {
-            let after = node.after.iter().map(|&index| tasks[index]).chain([start]).collect();
-            tasks.push(self.submit_node(node, after)?);
+        let mut tasks = vec![0; graph.len()];
+        for index in sorted(&graph)? {
+            let after = graph[index].after.iter().map(|&earlier| tasks[earlier]).chain([start]).collect();
+            tasks[index] = self.submit_node(&graph[index], after)?;
         }
         self.executables.get(executable)?.last = self.append(stream, Work::Nothing, &tasks)?;
         Ok(())

@@ -2,7 +2,7 @@
 
 use crate::capture::{Action, Position};
 use crate::driver::{Call, Handle};
-use crate::settings::Ordinal;
+use crate::settings::{Ordinal, Vendor};
 use crate::status::{Result, Status, require};
 use crate::tasks::{Stamp, TaskId, Work};
 use std::time::Instant;
@@ -16,6 +16,8 @@ pub(crate) struct Event {
     pub device: Ordinal,
     timed: bool,
     pub recorded: Recorded,
+    /// The stream and the task of its last record outside any graph.
+    eager: Option<(Handle, TaskId)>,
 }
 
 #[derive(Clone)]
@@ -29,7 +31,12 @@ impl Call {
     pub(crate) fn create_event(&mut self, flags: u32) -> Result<Handle> {
         let device = self.current()?;
         require(flags & !(BLOCKING_SYNC | DISABLE_TIMING) == 0, Status::INVALID_VALUE)?;
-        Ok(self.events.add(Event { device, timed: flags & DISABLE_TIMING == 0, recorded: Recorded::Never }))
+        Ok(self.events.add(Event {
+            device,
+            timed: flags & DISABLE_TIMING == 0,
+            recorded: Recorded::Never,
+            eager: None,
+        }))
     }
 
     pub(crate) fn record_event(&mut self, event: Handle, stream: Handle, flags: u32) -> Result {
@@ -38,7 +45,9 @@ impl Call {
         self.events.get(event)?.recorded = match (self.is_capturing(stream), flags) {
             (false, 0) => {
                 let stamp = Stamp::default();
-                Recorded::Queued(self.append(stream, Work::Stamp(stamp.clone()), &[])?, stamp)
+                let task = self.append(stream, Work::Stamp(stamp.clone()), &[])?;
+                self.events.get(event)?.eager = Some((stream, task));
+                Recorded::Queued(task, stamp)
             }
             (true, 0) => Recorded::Captured(self.position(stream)?),
             (true, EXTERNAL) => return self.capture(stream, Action::Record(event)),
@@ -52,7 +61,12 @@ impl Call {
         let (stream, _) = self.stream(stream)?;
         match (self.events.get(event)?.recorded.clone(), self.is_capturing(stream), flags) {
             (Recorded::Never, _, 0) => Ok(()),
-            (Recorded::Queued(task, _), false, 0) => self.append(stream, Work::Nothing, &[task]).map(drop),
+            (Recorded::Queued(task, _), false, 0) => {
+                // HIP takes the event for reached once that stream is gone, and so misses a graph's later record.
+                let eager = self.events.get(event)?.eager.filter(|_| self.settings.vendor == Vendor::Hip);
+                let orphaned = eager.filter(|&(on, _)| self.streams.get(on).is_err());
+                self.append(stream, Work::Nothing, &[orphaned.map_or(task, |(_, task)| task)]).map(drop)
+            }
             (Recorded::Queued(..), true, 0) => {
                 let capture = self.position(stream)?.capture;
                 self.spoil(&[capture], Status::CAPTURE_ISOLATION)

@@ -8,6 +8,7 @@ mod api;
 mod capture;
 mod context;
 mod driver;
+mod edits;
 mod engine;
 mod event;
 mod memory;

@@ -26,6 +26,8 @@ pub(crate) struct Stream {
     last: TaskId,
     /// Where in a capture its next work goes, instead of running.
     pub capturing: Option<Position>,
+    /// The answer to the latest query of that position.
+    pub tail: Vec<Handle>,
 }
 
 impl Call {
@@ -37,12 +39,12 @@ impl Call {
     fn add_stream(&mut self, kind: Kind) -> Result<Handle> {
         let device = self.current()?;
         self.start_threads()?;
-        Ok(self.streams.add(Stream { device, kind, last: 0, capturing: None }))
+        Ok(self.streams.add(Stream { device, kind, last: 0, capturing: None, tail: Vec::new() }))
     }
 
     /// Returns at once; the stream's work still runs.
     pub(crate) fn destroy_stream(&mut self, handle: Handle) -> Result {
-        let Stream { device, kind, last, capturing } = self.streams.remove(handle)?;
+        let Stream { device, kind, last, capturing, .. } = self.streams.remove(handle)?;
         if kind == Kind::Blocking {
             let earlier = self.contexts[device].orphaned;
             self.contexts[device].orphaned = self.submit(device, Work::Nothing, &[earlier, last]);

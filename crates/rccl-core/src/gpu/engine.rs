@@ -1,7 +1,4 @@
-//! Turns a rank's calls into launches, and keeps those in order.
-//!
-//! Two launches of one rank must never overlap. Outside a capture, each waits for an event behind the one before;
-//! within a capture, for the one before in that capture. Replays are ordered by the program alone.
+//! Turns a rank's calls into launches.
 
 use std::sync::Arc;
 
@@ -13,6 +10,7 @@ use rccl_device::{Device, DeviceError, Memory, Result, Stream};
 
 use super::argument::{self, Argument, Word};
 use super::holdings::Holdings;
+use super::order::{Home, Order};
 use crate::Call;
 use crate::explain::from_device;
 use crate::health::Health;
@@ -55,13 +53,13 @@ impl Engine {
         self.health.raise(from_device(error).blaming([self.plan.port.rank]))
     }
 
-    /// Whether every launch outside a graph has ended. False also while another thread is making one, and once the
+    /// Whether every launch has ended. False also while another thread is making one, and once the
     /// rank has failed, when the driver is best left alone.
     pub(crate) fn is_finished(&self) -> bool {
         let Some(launcher) = self.health.check().ok().and_then(|()| self.launcher.try_lock()) else {
             return false;
         };
-        let reached = launcher.as_ref().map_or(Ok(true), |launcher| launcher.latest.is_reached());
+        let reached = launcher.as_ref().map_or(Ok(true), |launcher| launcher.order.is_finished());
         reached.map_err(|error| self.fail(error)).unwrap_or(true)
     }
 
@@ -72,10 +70,12 @@ impl Engine {
 }
 
 pub(super) struct Launcher {
+    /// Dropped first, which waits for the launches that it knows of.
+    order: Order,
     /// Where work is staged, with the largest last; graphs may still use the others.
     ///
-    /// This field is dropped first. Both drivers wait for the GPU before they free ordinary memory, as they need not
-    /// before they unmap; and nothing else outlasts the replays of a graph, of which the host never hears.
+    /// Dropped next, for the replays that the program orders itself: both drivers wait for the GPU before they free
+    /// ordinary memory, as they need not before they unmap.
     staging: Vec<Box<dyn Memory>>,
     staging_bytes: usize,
     /// The status words and the arenas.
@@ -83,10 +83,6 @@ pub(super) struct Launcher {
     gpu: &'static Gpu,
     pub(super) run: Kernel,
     stage: Kernel,
-    /// Behind the latest launch outside a capture.
-    latest: Event,
-    /// Behind the latest launch within a capture, which was in this capture and on this stream.
-    latest_captured: (Event, Option<(u64, RawStream)>),
     /// Carries an order from one stream to another.
     baton: Event,
     side_stream: Option<Box<dyn Stream>>,
@@ -96,13 +92,12 @@ pub(super) struct Launcher {
 
 impl Launcher {
     /// Loads the kernels, which cannot be done later: loading may wait for a kernel that waits for a peer.
-    pub(super) fn new(gpu: &'static Gpu) -> Result<Self> {
+    pub(super) fn new(gpu: &'static Gpu, orders_replays: bool) -> Result<Self> {
         Ok(Self {
             gpu,
             run: gpu.kernel(c"rccl_run", LANES)?,
             stage: gpu.kernel(c"rccl_stage", LANES)?,
-            latest: Event::new(gpu)?,
-            latest_captured: (Event::new(gpu)?, None),
+            order: Order::new(gpu, orders_replays)?,
             baton: Event::new(gpu)?,
             staging: vec![gpu.allocate(FIRST_STAGING_BYTES)?],
             staging_bytes: FIRST_STAGING_BYTES,
@@ -130,14 +125,14 @@ impl Launcher {
         })
     }
 
-    /// Queues `calls` on `stream`, which is being recorded by `capture` or by none.
+    /// Queues `calls` behind the rank's earlier launches.
     ///
     /// # Safety
     /// The calls have been admitted, and their buffers are valid whenever the launch runs.
     pub(super) unsafe fn launch(
         &mut self,
         current: &Current,
-        (stream, capture): (RawStream, Option<u64>),
+        home @ (stream, _): Home,
         plan: &Plan,
         calls: &[Call],
     ) -> Result<()> {
@@ -146,26 +141,13 @@ impl Launcher {
         let strands: u32 = self.work.queues.iter().map(|queue| queue.width).sum();
         let (queues, blocks) = (self.work.queues.len() as u32, strands.min(plan.blocks));
 
-        match (capture, &self.latest_captured) {
-            (None, _) => self.latest.precede(current, stream)?,
-            // HIP takes a capturing stream that waits for itself to be a fork of itself.
-            (Some(capture), (event, Some((earlier, on)))) if *earlier == capture && *on != stream => {
-                event.precede(current, stream)?;
-            }
-            (Some(_), _) => {}
-        }
+        self.order.before_launch(current, home)?;
         let work = self.stage_overflow(current, stream)?;
         let argument = self.argument.with_header(Header { port: plan.port, work, queues, blocks });
         // SAFETY: the caller vouches for the calls, the geometry bounds a block's strands, and the wait above keeps
         // this launch apart from the last.
         unsafe { self.run.launch(current, stream, blocks, argument) }?;
-        match capture {
-            None => self.latest.record(current, stream),
-            Some(capture) => {
-                self.latest_captured.1 = Some((capture, stream));
-                self.latest_captured.0.record(current, stream)
-            }
-        }
+        self.order.after_launch(current, home)
     }
 
     /// Copies the packed work to device memory if the argument cannot hold it. Returns where, or 0.

@@ -8,6 +8,7 @@ mod argument;
 mod engine;
 mod geometry;
 mod holdings;
+mod order;
 mod setup;
 mod streams;
 mod watch;

@@ -67,6 +67,7 @@ impl Prepared {
         }
         let min_blocks = settings::MIN_CTAS.get()?.or(config.min_blocks);
         let max_blocks = settings::MAX_CTAS.get()?.or(config.max_blocks);
+        let orders_replays = settings::GRAPH_MIXING.get()?.or(config.graph_mixing).unwrap_or(true);
         if settings::CPU_FEATURES.get()? != CpuFeatures::Auto {
             tracing::warn!(target: subsystem::INIT, "RCCL_CPU_FEATURES has no effect on a GPU");
         }
@@ -76,7 +77,7 @@ impl Prepared {
         let memory = words.on_host().expect("the words were placed on the host");
         let status = PinnedStatus { memory, address: words.address() };
 
-        let mut launcher = Launcher::new(gpu).map_err(from_device)?;
+        let mut launcher = Launcher::new(gpu, orders_replays).map_err(from_device)?;
         launcher.mapped.push(words);
         let resident_blocks = launcher.run.resident_blocks();
         let card = Card { gpu: gpu.description().clone(), resident_blocks, min_blocks, max_blocks };

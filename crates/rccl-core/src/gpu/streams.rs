@@ -9,6 +9,7 @@ use std::{ptr, slice};
 use rccl_device::gpu::RawStream;
 
 use super::Engine;
+use super::order::Home;
 use crate::group::Batch;
 use crate::{Call, Error, Result, Stream, communicator};
 
@@ -19,9 +20,6 @@ struct Part<'a> {
     calls: &'a [Call],
     streams: &'a [Stream],
 }
-
-/// The stream that a part launches on, and the capture that records it.
-type Home = (RawStream, Option<u64>);
 
 impl<'a> Part<'a> {
     fn of(batch: &'a Batch) -> Self {

@@ -19,6 +19,7 @@ constants! {
     SUCCESS: c_int = 0, "CUDA_SUCCESS" | "hipSuccess";
     STUB_LIBRARY: c_int = 34, "CUDA_ERROR_STUB_LIBRARY" | "";
     NO_DEVICE: c_int = 100, "CUDA_ERROR_NO_DEVICE" | "hipErrorNoDevice";
+    LOSSY_QUERY: c_int = 402, "CUDA_ERROR_LOSSY_QUERY" | "";
     NOT_READY: c_int = 600, "CUDA_ERROR_NOT_READY" | "hipErrorNotReady";
     FIRST_CRASH: c_int = 700, "CUDA_ERROR_ILLEGAL_ADDRESS" | "hipErrorIllegalAddress";
     LAST_CRASH: c_int = 719, "CUDA_ERROR_LAUNCH_FAILED" | "hipErrorLaunchFailure";
@@ -40,15 +41,18 @@ constants! {
     GRANULARITY_MINIMUM: c_int = 0, "CU_MEM_ALLOC_GRANULARITY_MINIMUM" | "";
 
     LEGACY_STREAM: usize = 1, "(size_t)CU_STREAM_LEGACY" | "(size_t)hipStreamLegacy";
+    PER_THREAD_STREAM: usize = 2, "(size_t)CU_STREAM_PER_THREAD" | "(size_t)hipStreamPerThread";
     STREAM_NON_BLOCKING: c_uint = 1, "CU_STREAM_NON_BLOCKING" | "hipStreamNonBlocking";
     EVENT_WITHOUT_TIMING: c_uint = 2, "CU_EVENT_DISABLE_TIMING" | "hipEventDisableTiming";
     CAPTURE_THREAD_LOCAL: c_int = 1, "CU_STREAM_CAPTURE_MODE_THREAD_LOCAL" | "hipStreamCaptureModeThreadLocal";
     CAPTURE_RELAXED: c_int = 2, "CU_STREAM_CAPTURE_MODE_RELAXED" | "hipStreamCaptureModeRelaxed";
     NOT_CAPTURING: c_int = 0, "CU_STREAM_CAPTURE_STATUS_NONE" | "hipStreamCaptureStatusNone";
     CAPTURING: c_int = 1, "CU_STREAM_CAPTURE_STATUS_ACTIVE" | "hipStreamCaptureStatusActive";
+    DEPENDENCIES_ADD: c_uint = 0, "CU_STREAM_ADD_CAPTURE_DEPENDENCIES" | "hipStreamAddCaptureDependencies";
+    DEPENDENCIES_SET: c_uint = 1, "CU_STREAM_SET_CAPTURE_DEPENDENCIES" | "hipStreamSetCaptureDependencies";
 }
 
-/// A driver's context, stream, event, graph, module or function.
+/// A driver's context, stream, event, graph, node, module or function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(super) struct Handle(pub *mut c_void);

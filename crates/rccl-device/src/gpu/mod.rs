@@ -5,6 +5,7 @@
 //! kernels stay loaded for the life of the process, because unloading any of them waits for the whole GPU.
 
 mod abi;
+mod capture;
 mod context;
 mod driver;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod peer;
 mod stream;
 mod table;
 
+pub use capture::{Node, Tail};
 pub use context::{Current, Description, Gpu};
 pub(crate) use driver::loaded_by_program;
 pub use kernel::Kernel;

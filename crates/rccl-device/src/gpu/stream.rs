@@ -29,6 +29,15 @@ impl RawStream {
         self == other || is_legacy(self) || is_legacy(other)
     }
 
+    /// A number that tells live streams apart, also each thread's own default stream, which all have one handle.
+    pub fn identity(self) -> usize {
+        match self.0.0.addr() {
+            // SAFETY: the call cannot fail.
+            abi::PER_THREAD_STREAM => unsafe { libc::pthread_self() as usize },
+            address => address,
+        }
+    }
+
     /// The capture that is recording the stream, if any, by a number that the process never reuses.
     pub fn capture(self, current: &Current) -> Result<Option<u64>> {
         let (mut status, mut id) = (abi::NOT_CAPTURING, 0);
@@ -46,7 +55,7 @@ impl RawStream {
 /// A point in a stream's work.
 pub struct Event {
     gpu: &'static Gpu,
-    handle: Handle,
+    pub(super) handle: Handle,
 }
 
 impl Event {
@@ -71,7 +80,7 @@ impl Event {
         unsafe { current.driver.stream_wait_event(stream.0, self.handle, 0) }
     }
 
-    /// Whether the GPU has passed an event recorded outside a capture. After any kernel of the process has
+    /// Whether the GPU has passed an event recorded outside a capture, or by a replay. After any kernel of the process has
     /// crashed on this GPU, it gives that error.
     ///
     /// Never poll a recorded event in the background: if the stream on which it was recorded has since begun a capture,

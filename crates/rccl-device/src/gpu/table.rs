@@ -118,13 +118,22 @@ table! {
 
     exchange_capture_mode = "cuThreadExchangeStreamCaptureMode" | "hipThreadExchangeStreamCaptureMode"
         (mode: *mut c_int);
-    // The last three parameters are always null.
     capture_info = "cuStreamGetCaptureInfo_v2" | "hipStreamGetCaptureInfo_v2" (
         stream: Handle, status: *mut c_int, id: *mut u64,
         graph: *mut Handle, nodes: *mut *const Handle, node_count: *mut usize
     );
+    capture_follow = "cuStreamUpdateCaptureDependencies" | "hipStreamUpdateCaptureDependencies"
+        (stream: Handle, nodes: *mut Handle, count: usize, flags: c_uint);
     capture_begin = "cuStreamBeginCapture_v2" | "hipStreamBeginCapture" (stream: Handle, mode: c_int);
     capture_end = "cuStreamEndCapture" | "hipStreamEndCapture" (stream: Handle, graph: *mut Handle);
+    graph_add_wait = "cuGraphAddEventWaitNode" | "hipGraphAddEventWaitNode"
+        (node: *mut Handle, graph: Handle, after: *const Handle, count: usize, event: Handle);
+    graph_add_record = "cuGraphAddEventRecordNode" | "hipGraphAddEventRecordNode"
+        (node: *mut Handle, graph: Handle, after: *const Handle, count: usize, event: Handle);
+    graph_add_edges = "cuGraphAddDependencies" | "hipGraphAddDependencies"
+        (graph: Handle, from: *const Handle, to: *const Handle, count: usize);
+    graph_remove_edges = "cuGraphRemoveDependencies" | "hipGraphRemoveDependencies"
+        (graph: Handle, from: *const Handle, to: *const Handle, count: usize);
     graph_instantiate = "cuGraphInstantiateWithFlags" | "hipGraphInstantiateWithFlags"
         (executable: *mut Handle, graph: Handle, flags: u64);
     graph_destroy = "cuGraphDestroy" | "hipGraphDestroy" (graph: Handle);

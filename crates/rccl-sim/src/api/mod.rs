@@ -41,6 +41,10 @@ impl<T: Copy> In<T> {
         // SAFETY: see the type; an array is only read below the count that came with it.
         Ok(unsafe { self.0.add(index).read_unaligned() })
     }
+
+    fn list(&self, count: usize) -> Result<Vec<T>> {
+        (0..count).map(|index| self.get(index)).collect()
+    }
 }
 
 static DRIVERS: [OnceLock<Result<&'static Driver>>; 2] = [OnceLock::new(), OnceLock::new()];

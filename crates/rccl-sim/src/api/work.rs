@@ -1,7 +1,7 @@
 //! Streams, events, graphs and kernels.
 
 use super::{In, Out, exports};
-use crate::capture::exchange_mode;
+use crate::capture::{Action, exchange_mode};
 use crate::driver::Handle;
 use crate::module::{LaunchRequest, MAX_THREADS_PER_BLOCK};
 use crate::status::{Status, require};
@@ -59,11 +59,43 @@ exports! {
         out.put(call.capture_status(stream)?.0)
     };
     Cuda cuStreamGetCaptureInfo_v2, Hip hipStreamGetCaptureInfo_v2
-    (stream: Handle, out: Out<u32>, id_out: Out<u64>, graph: usize, nodes: usize, count: usize) => |call| {
-        require([graph, nodes, count] == [0; 3], Status::NOT_SUPPORTED)?;
+    (
+        stream: Handle, out: Out<u32>, id_out: Out<u64>,
+        graph: Out<Handle>, nodes: Out<*const Handle>, count: Out<usize>
+    ) => |call| {
         let (status, id) = call.capture_status(stream)?;
         id_out.offer(id);
+        graph.offer(id as Handle);
+        if let Ok(tail) = call.tail(stream) {
+            nodes.offer(tail.as_ptr());
+            count.offer(tail.len());
+        }
         out.put(status)
+    };
+    Cuda cuStreamUpdateCaptureDependencies, Hip hipStreamUpdateCaptureDependencies
+    (stream: Handle, nodes: In<Handle>, count: usize, flags: u32) => |call| {
+        call.follow(stream, &nodes.list(count)?, flags)
+    };
+    Cuda cuGraphAddEventWaitNode, Hip hipGraphAddEventWaitNode
+    (out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, event: Handle) => |call| {
+        out.put(call.add_event_node(graph, &after.list(count)?, event, Action::Await)?)
+    };
+    Cuda cuGraphAddEventRecordNode, Hip hipGraphAddEventRecordNode
+    (out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, event: Handle) => |call| {
+        out.put(call.add_event_node(graph, &after.list(count)?, event, Action::Record)?)
+    };
+    Cuda cuGraphAddDependencies, Hip hipGraphAddDependencies
+    (graph: Handle, from: In<Handle>, to: In<Handle>, count: usize) => |call| {
+        (0..count).try_for_each(|at| call.set_edge(graph, from.get(at)?, to.get(at)?, true))
+    };
+    Cuda cuGraphRemoveDependencies, Hip hipGraphRemoveDependencies
+    (graph: Handle, from: In<Handle>, to: In<Handle>, count: usize) => |call| {
+        (0..count).try_for_each(|at| call.set_edge(graph, from.get(at)?, to.get(at)?, false))
+    };
+    // It only counts them.
+    Cuda cuGraphGetEdges, Hip hipGraphGetEdges (graph: Handle, from: usize, to: usize, out: Out<usize>) => |call| {
+        require([from, to] == [0; 2], Status::NOT_SUPPORTED)?;
+        out.put(call.graphs.get(graph)?.iter().map(|node| node.after.len()).sum())
     };
     Cuda cuGraphInstantiateWithFlags, Hip hipGraphInstantiateWithFlags
     (out: Out<Handle>, graph: Handle, flags: u64) => |call| {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use libloading::os::unix::Library;
 
-use crate::rig::{Backend, platform};
+use crate::rig::{Backend, pause, platform};
 
 fn by_vendor<T>(cuda: T, hip: T) -> T {
     if platform().backend == Backend::Cuda { cuda } else { hip }
@@ -47,12 +47,20 @@ imports! {
         to: *mut u8, from: usize, bytes: usize, stream: usize) -> Status;
     fn memory_set["cuMemsetD8Async", "hipMemsetD8Async"](to: usize, value: u8, bytes: usize, stream: usize) -> Status;
     fn stream_create["cuStreamCreate", "hipStreamCreateWithFlags"](stream: *mut usize, flags: u32) -> Status;
+    fn stream_destroy["cuStreamDestroy_v2", "hipStreamDestroy"](stream: usize) -> Status;
+    fn host_function["cuLaunchHostFunc", "hipLaunchHostFunc"](
+        stream: usize, function: extern "C" fn(u64), data: u64) -> Status;
     fn stream_query["cuStreamQuery", "hipStreamQuery"](stream: usize) -> Status;
     fn stream_synchronize["cuStreamSynchronize", "hipStreamSynchronize"](stream: usize) -> Status;
+    fn stream_wait["cuStreamWaitEvent", "hipStreamWaitEvent"](stream: usize, event: usize, flags: u32) -> Status;
+    fn event_create["cuEventCreate", "hipEventCreateWithFlags"](event: *mut usize, flags: u32) -> Status;
+    fn event_record["cuEventRecord", "hipEventRecord"](event: usize, stream: usize) -> Status;
     fn capture_begin["cuStreamBeginCapture_v2", "hipStreamBeginCapture"](stream: usize, mode: i32) -> Status;
     fn capture_end["cuStreamEndCapture", "hipStreamEndCapture"](stream: usize, graph: *mut usize) -> Status;
     fn graph_instantiate["cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags"](
         executable: *mut usize, graph: usize, flags: u64) -> Status;
+    fn graph_edges["cuGraphGetEdges", "hipGraphGetEdges"](
+        graph: usize, from: usize, to: usize, count: *mut usize) -> Status;
     fn graph_destroy["cuGraphDestroy", "hipGraphDestroy"](graph: usize) -> Status;
     fn graph_launch["cuGraphLaunch", "hipGraphLaunch"](executable: usize, stream: usize) -> Status;
 }
@@ -118,6 +126,25 @@ pub(crate) fn new_stream() -> usize {
     answer(|stream| stream_create(stream, STREAM_NON_BLOCKING))
 }
 
+pub(crate) fn destroy_stream(stream: usize) {
+    stream_destroy(stream).succeeds();
+}
+
+/// Makes what is queued on `then` from now on wait for what is on `first` now.
+pub(crate) fn order(first: usize, then: usize) {
+    let event = answer(|event| event_create(event, 0));
+    event_record(event, first).succeeds();
+    stream_wait(then, event, 0).succeeds();
+}
+
+/// Holds back what is queued on the stream from now on.
+pub(crate) fn delay(stream: usize, milliseconds: u64) {
+    extern "C" fn sleep(milliseconds: u64) {
+        pause(milliseconds);
+    }
+    host_function(stream, sleep, milliseconds).succeeds();
+}
+
 pub(super) fn write(to: usize, bytes: &[u8], stream: usize) {
     copy_in(to, bytes.as_ptr(), bytes.len(), stream).succeeds();
     synchronize(stream);
@@ -169,6 +196,12 @@ pub(crate) fn end_captures(streams: &[usize]) -> Vec<usize> {
         executable
     };
     graphs.into_iter().map(instantiate).collect()
+}
+
+/// Ends a capture, and gives only the number of edges in its graph.
+pub(crate) fn count_captured_edges(stream: usize) -> usize {
+    let graph = answer(|graph| capture_end(stream, graph));
+    answer(|count| graph_edges(graph, 0, 0, count))
 }
 
 pub(crate) fn launch(executable: usize, stream: usize) {

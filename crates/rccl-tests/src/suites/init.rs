@@ -22,14 +22,20 @@ const MAGIC: i32 = 0xcafe_beef_u32 as i32;
 const BLOCKING: usize = 4;
 const MIN_CTAS: usize = 6;
 const MAX_CTAS: usize = 7;
+pub(super) const GRAPH_USAGE_MODE: usize = 20;
 
-/// Joins alone with a config of `size` bytes that ends where readable memory does.
-fn init_with_config(size: usize, version: i32, fields: &[(usize, i32)]) -> Status {
+/// The words of a config in which only `fields` are set.
+pub(super) fn config(size: usize, version: i32, fields: &[(usize, i32)]) -> [i32; 40] {
     let mut words = [UNSET; 40];
     words[..4].copy_from_slice(&[size as i32, 0, MAGIC, version]);
     [8, 9, 12, 13].into_iter().for_each(|half_of_a_pointer| words[half_of_a_pointer] = 0);
     fields.iter().for_each(|&(field, value)| words[field] = value);
+    words
+}
 
+/// Joins alone with a config of `size` bytes that ends where readable memory does.
+fn init_with_config(size: usize, version: i32, fields: &[(usize, i32)]) -> Status {
+    let words = config(size, version, fields);
     let rank = Rank::unconnected(0, 1);
     let config = Buffer::new(&rank, size, Source::BeforeFence);
     // SAFETY: a fenced buffer is host memory, and both ranges have `size` bytes.
@@ -56,6 +62,8 @@ fn bad_configs_are_refused() {
     Processes::new(1).run(|_| {
         init_with_config(112, 23102, &[(2, 0)]).fails(INVALID_ARGUMENT, &["NCCL_CONFIG_INITIALIZER"]);
         init_with_config(112, 23102, &[(BLOCKING, 2)]).fails(INVALID_ARGUMENT, &["blocking", "2"]);
+        init_with_config(112, 23102, &[(GRAPH_USAGE_MODE, 3)])
+            .fails(INVALID_ARGUMENT, &["graphUsageMode", "3"]);
         init_with_config(112, 23102, &[(MAX_CTAS, -3)]).fails(INVALID_ARGUMENT, &["maxCTAs", "-3"]);
         init_with_config(112, 23102, &[(MIN_CTAS, 8), (MAX_CTAS, 2)]).fails(INVALID_ARGUMENT, &["minCTAs"]);
     });

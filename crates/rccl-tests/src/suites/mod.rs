@@ -29,6 +29,7 @@ mod launches;
 mod memory;
 mod mismatch;
 mod namespaces;
+mod replays;
 mod resources;
 mod streams;
 
@@ -52,6 +53,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         collectives::TESTS,
         arithmetic::TESTS,
         graphs::TESTS,
+        replays::TESTS,
         streams::TESTS,
         groups::TESTS,
         memory::TESTS,
