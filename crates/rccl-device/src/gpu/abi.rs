@@ -19,10 +19,13 @@ constants! {
     SUCCESS: c_int = 0, "CUDA_SUCCESS" | "hipSuccess";
     STUB_LIBRARY: c_int = 34, "CUDA_ERROR_STUB_LIBRARY" | "";
     NO_DEVICE: c_int = 100, "CUDA_ERROR_NO_DEVICE" | "hipErrorNoDevice";
+    MEMORY_FAULT: c_int = 214, "CUDA_ERROR_ECC_UNCORRECTABLE" | "hipErrorECCNotCorrectable";
+    LINK_FAULT: c_int = 220, "CUDA_ERROR_NVLINK_UNCORRECTABLE" | "";
+    CONTAINED_FAULT: c_int = 226, "CUDA_ERROR_CONTAINED" | "";
     LOSSY_QUERY: c_int = 402, "CUDA_ERROR_LOSSY_QUERY" | "";
     NOT_READY: c_int = 600, "CUDA_ERROR_NOT_READY" | "hipErrorNotReady";
     FIRST_CRASH: c_int = 700, "CUDA_ERROR_ILLEGAL_ADDRESS" | "hipErrorIllegalAddress";
-    LAST_CRASH: c_int = 719, "CUDA_ERROR_LAUNCH_FAILED" | "hipErrorLaunchFailure";
+    LAST_CRASH: c_int = 721, "CUDA_ERROR_TENSOR_MEMORY_LEAK" | "";
     PEER_ACCESS_ALREADY_ENABLED: c_int = 704, "" | "hipErrorPeerAccessAlreadyEnabled";
 
     CUDA_MULTIPROCESSORS: c_int = 16, "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT" | "";

@@ -122,8 +122,11 @@ impl Gpu {
     /// never recorded. Other errors, such as that of a driver that is shutting down, are no crash.
     pub fn crash(&'static self) -> Option<DeviceError> {
         let symptom = Event::new(self).and_then(|event| event.is_reached()).err()?;
-        matches!(symptom, DeviceError::Driver { code: abi::FIRST_CRASH..=abi::LAST_CRASH, .. }).then(|| {
-            DeviceError::Crashed { bus_id: self.description().bus_id.clone(), symptom: symptom.into() }
+        let DeviceError::Driver { code, .. } = symptom else { return None };
+        let in_hardware = [abi::MEMORY_FAULT, abi::LINK_FAULT, abi::CONTAINED_FAULT].contains(&code);
+        (in_hardware || (abi::FIRST_CRASH..=abi::LAST_CRASH).contains(&code)).then(|| DeviceError::Crashed {
+            bus_id: self.description().bus_id.clone(),
+            symptom: symptom.into(),
         })
     }
 
