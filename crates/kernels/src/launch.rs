@@ -1,7 +1,8 @@
 //! The two GPU kernels, and the format of their arguments.
 //!
 //! [`run`] executes the *work* of one call or group. Work is position-independent: a [`Queue`] table, then
-//! tasks and extents wherever the offsets say. It rides in the kernel's argument when it fits. Otherwise
+//! tasks and extents wherever the offsets say; a task's extents are counted from the task.
+//! It rides in the kernel's argument when it fits. Otherwise
 //! launches of [`stage`] first copy it, from their own arguments, into device memory; so no launch refers to
 //! host memory that would have to outlive it, and any of them can be captured in a graph.
 //!
@@ -28,8 +29,10 @@ pub const EXECUTOR_SCRATCH_BYTES: u64 = SCRATCH_BYTES - EXECUTOR;
 const STRANDS: u64 = 8 * RUN_WORDS as u64;
 const EXECUTOR: u64 = STRANDS + MAX_STRANDS as u64 * size_of::<Strand>() as u64;
 
-/// Fruitless polls before a block starts to pause between them.
-const EAGER_POLLS: u32 = 16;
+/// Polls of a line before its lane gives up, which costs a barrier and a trip round the strands.
+const SPINS: u32 = 8;
+/// Fruitless trips before a block starts to pause between them.
+const EAGER_POLLS: u32 = 8;
 /// Nanoseconds between looks at why a block is stalled, each of which reads host memory.
 const DIAGNOSIS_INTERVAL: u64 = 2_000_000;
 
@@ -167,14 +170,23 @@ unsafe fn run_strands<B: Block>(block: B, work: Address, strands: u32) -> bool {
                     continue;
                 }
                 let port = &block.borrow::<Header>(block.scratch()).port;
-                let (scratch, task) = (block.scratch() + EXECUTOR, work + u64::from(task));
-                let executor = Executor { machine: block, fabric: PeerWrites, port, scratch, channel };
-                let progress = executor.advance(task, &mut cursor);
+                let origin = work + u64::from(task);
+                let executor = Executor {
+                    machine: block,
+                    fabric: PeerWrites,
+                    port,
+                    scratch: block.scratch() + EXECUTOR,
+                    channel,
+                    task: block.borrow(origin),
+                    origin,
+                    spins: SPINS,
+                };
+                let progress = executor.advance(&mut cursor);
                 // Read again, to leave the executor more registers.
                 let mut strand = Strand { cursor, ..block.load(strand_at(block, index)) };
                 match progress {
                     Progress::Waiting => {
-                        if due && !block.all(block.lane() != 0 || may_wait(&executor, task, &cursor)) {
+                        if due && !block.all(block.lane() != 0 || may_wait(&executor, &cursor)) {
                             return false;
                         }
                     }
@@ -200,14 +212,14 @@ unsafe fn run_strands<B: Block>(block: B, work: Address, strands: u32) -> bool {
 /// Whether a stalled strand should go on waiting. Reports the fault, if it finds one.
 ///
 /// It is left for the compiler to inline, late, which keeps its variables out of the caller's loops.
-unsafe fn may_wait<B: Block>(executor: &Executor<'_, B, PeerWrites>, task: Address, cursor: &Cursor) -> bool {
+unsafe fn may_wait<B: Block>(executor: &Executor<'_, B, PeerWrites>, cursor: &Cursor) -> bool {
     let (block, status) = (executor.machine, executor.port.status);
     // SAFETY: the status words are mapped, and the strand has just answered `Waiting`.
     unsafe {
         if block.load_flag(status + Status::STOP) != 0 {
             return false;
         }
-        let Stall::Fault(fault) = executor.diagnose(task, cursor) else { return true };
+        let Stall::Fault(fault) = executor.diagnose(cursor) else { return true };
         fault.write(block, status + Status::fault(block.index()));
         block.fence();
         block.store_flag(status + Status::RAISED, 1);

@@ -9,20 +9,31 @@
 //! Two ranks are joined by several *tracks*, each a link of its own: one a channel for collectives, then one
 //! a channel and direction for sends and receives.
 
-use crate::{Address, DEPTH, Route};
+use crate::{Address, Copying, DEPTH, Machine, Route};
 
 /// How the memory between two ranks behaves, which decides where a message is best put.
 pub trait Fabric: Copy {
     /// The messages without bulk data that can be on their way; no less than [`DEPTH`].
     const LINE_DEPTH: u64;
 
-    /// Whether a message goes into the slot from which its sender last read, instead of into the receiver's
-    /// arena. Between coherent caches that moves a cache line once a message instead of twice.
+    /// Whether bulk data goes into the slot from which its sender last read, instead of into the receiver's
+    /// arena. Between coherent caches that moves a cache line once a message instead of twice. Only for
+    /// machines of one lane.
     const ALTERNATES: bool;
 
     /// Called when `sender` has posted a message to the rank that owns `arena`.
     #[inline(always)]
     fn posted(self, _sender: u32, _arena: Address) {}
+
+    /// Fills slot memory that `peer` was the last to read: data has been flowing one way, or in shorter messages.
+    ///
+    /// # Safety
+    /// See [`Copying`].
+    #[inline(always)]
+    unsafe fn fill_cold(self, machine: impl Machine, job: Copying, _peer: u32) {
+        // SAFETY: as this method's own.
+        unsafe { machine.copy(job) }
+    }
 }
 
 /// GPUs, which write to a peer's memory and poll their own.
@@ -112,7 +123,7 @@ impl Layout {
         let lines = (counters + (links + pair_links) * COUNTER_BYTES).next_multiple_of(SLOT_ALIGNMENT);
 
         // Lines get at most a quarter of the arena, and no more than scratch can unpack from all peers at once.
-        let line_slots = (links + pair_links) * F::LINE_DEPTH * sides;
+        let line_slots = (links + pair_links) * F::LINE_DEPTH * 2;
         let affordable = (budget.arena / 4 / line_slots / line_bytes).min(
             (budget.scratch.checked_sub(tables_bytes(ranks))? / ranks).checked_sub(40)? / (8 * line_words),
         );
@@ -183,6 +194,12 @@ impl Layout {
     #[inline(always)]
     pub(crate) fn counters(&self, link: u32) -> u64 {
         u64::from(self.counters + link * COUNTER_BYTES as u32)
+    }
+
+    /// The offset of the word, behind a link's counters, that says where alternating slots stand.
+    #[inline(always)]
+    pub(crate) fn slot_state(&self, link: u32) -> u64 {
+        self.counters(link) + COUNTER_BYTES - 8
     }
 
     /// The offset of line slot `index`, of the `count` that each link has.

@@ -42,28 +42,19 @@ pub(crate) fn count<M: Machine>(bytes: u64) -> u32 {
     (8 * HEADER_WORDS as u32 + bytes as u32).div_ceil(8 * words::<M>() as u32)
 }
 
-/// The word that the first `bytes`, up to eight, at `at` make. It reads no byte beyond them.
+/// The word that the `bytes`, up to eight, at `at` make.
 ///
 /// # Safety
 /// Those bytes are readable.
 #[inline(always)]
-pub(crate) unsafe fn load_word<M: Machine>(machine: M, at: Address, bytes: u64) -> u64 {
-    // SAFETY: each load stays within `bytes`, and is wider than a byte only at an aligned address.
-    unsafe {
-        if bytes >= 8 {
-            return if at.is_multiple_of(8) {
-                machine.load(at)
-            } else {
-                u64::from_le_bytes(machine.load(at))
-            };
-        }
-        let (mut word, mut left) = (0, bytes);
-        while left > 0 {
-            left -= 1;
-            word = word << 8 | u64::from(machine.load::<u8>(at + left));
-        }
-        word
+pub(crate) unsafe fn load_bytes<M: Machine>(machine: M, at: Address, bytes: u64) -> u64 {
+    let (mut word, mut left) = (0, bytes);
+    while left > 0 {
+        left -= 1;
+        // SAFETY: the byte is one of those.
+        word = word << 8 | u64::from(unsafe { machine.load::<u8>(at + left) });
     }
+    word
 }
 
 /// Writes `letter` into the line slot at `slot`.
@@ -72,27 +63,75 @@ pub(crate) unsafe fn load_word<M: Machine>(machine: M, at: Address, bytes: u64) 
 /// The slot is this rank's to write and is large enough, and the letter's data is readable.
 #[inline(always)]
 pub(crate) unsafe fn pack<M: Machine>(machine: M, team: Team, slot: Address, flag: u32, letter: Letter) {
-    let mut index = team.member;
-    while index < count::<M>(letter.bytes) {
-        let mut line = M::Line::default();
-        for (word, number) in line.as_mut().iter_mut().zip(u64::from(index) * words::<M>()..) {
-            *word = match number {
-                0 => letter.signature.call,
-                1 => letter.signature.count,
-                2 => letter.scalar,
-                _ => {
-                    let offset = 8 * (number - HEADER_WORDS);
-                    if offset >= letter.bytes {
-                        break;
-                    }
-                    // SAFETY: the load ends where the letter's data does.
-                    unsafe { load_word(machine, letter.data + offset, letter.bytes - offset) }
+    let whole = letter.bytes / 8;
+    // SAFETY: the loads end where the letter's data does, and the slot has room for its lines.
+    unsafe {
+        // It also fills the rest of the last line.
+        let tail = load_bytes(machine, letter.data + 8 * whole, letter.bytes % 8);
+        let word = |number: u64| match number {
+            0 => letter.signature.call,
+            1 => letter.signature.count,
+            2 => letter.scalar,
+            _ if number - HEADER_WORDS >= whole => tail,
+            _ => {
+                let at = letter.data + 8 * (number - HEADER_WORDS);
+                if letter.data.is_multiple_of(8) {
+                    machine.load(at)
+                } else {
+                    u64::from_le_bytes(machine.load(at))
                 }
-            };
+            }
+        };
+        each_line::<M>(
+            team,
+            letter.bytes,
+            #[inline(always)]
+            |index| {
+                let mut line = M::Line::default();
+                line.as_mut()
+                    .iter_mut()
+                    .zip(index * words::<M>()..)
+                    .for_each(|(place, number)| *place = word(number));
+                machine.store_line(slot + index * M::LINE_BYTES, line, flag);
+                true
+            },
+        );
+    }
+}
+
+/// Visits this lane's share of the lines of a message with `bytes` of inline data, until `visit` says false.
+/// A lone lane's first line gets code of its own, in which it is known where the header is.
+#[inline(always)]
+pub(crate) fn each_line<M: Machine>(team: Team, bytes: u64, mut visit: impl FnMut(u64) -> bool) -> bool {
+    let mut index = u64::from(team.member);
+    if words::<M>() >= HEADER_WORDS && index == 0 {
+        if !visit(0) {
+            return false;
         }
-        // SAFETY: the slot has room for the letter's lines.
-        unsafe { machine.store_line(slot + u64::from(index) * M::LINE_BYTES, line, flag) };
-        index += team.size;
+        index = team.size.into();
+    }
+    while index * words::<M>() * 8 < 8 * HEADER_WORDS + bytes {
+        if !visit(index) {
+            return false;
+        }
+        index += u64::from(team.size);
+    }
+    true
+}
+
+/// The line at `at`, if it has `flag` now or within `spins` more polls.
+///
+/// # Safety
+/// The line is mapped.
+#[inline(always)]
+pub(crate) unsafe fn poll<M: Machine>(machine: M, at: Address, flag: u32, mut spins: u32) -> Option<M::Line> {
+    loop {
+        // SAFETY: as this function's own.
+        if let Some(line) = unsafe { machine.load_line(at, flag) } {
+            return Some(line);
+        }
+        spins = spins.checked_sub(1)?;
+        core::hint::spin_loop();
     }
 }
 
@@ -105,29 +144,32 @@ pub(crate) unsafe fn pack<M: Machine>(machine: M, team: Team, slot: Address, fla
 pub(crate) unsafe fn unpack<M: Machine>(
     machine: M,
     team: Team,
-    slot: Address,
-    flag: u32,
+    (slot, flag): (Address, u32),
     expected: Signature,
     bytes: u64,
     cell: Address,
+    spins: u32,
 ) -> bool {
-    let mut index = team.member;
-    while index < count::<M>(bytes) {
-        // SAFETY: the slot has this many lines.
-        let Some(line) = (unsafe { machine.load_line(slot + u64::from(index) * M::LINE_BYTES, flag) }) else {
-            return false;
-        };
-        let first = u64::from(index) * words::<M>();
-        for (&word, number) in line.as_ref().iter().zip(first..) {
-            if (number == 0 && word != expected.call) || (number == 1 && word != expected.count) {
+    each_line::<M>(
+        team,
+        bytes,
+        #[inline(always)]
+        |index| {
+            // SAFETY: the slot has this many lines.
+            let Some(line) = (unsafe { poll(machine, slot + index * M::LINE_BYTES, flag, spins) }) else {
                 return false;
+            };
+            let first = index * words::<M>();
+            for (&word, number) in line.as_ref().iter().zip(first..) {
+                if (number == 0 && word != expected.call) || (number == 1 && word != expected.count) {
+                    return false;
+                }
             }
-        }
-        // SAFETY: a cell has room for a slot's words, and each lane writes its own.
-        unsafe { machine.store(cell + CELL_HEADER + 8 * first, line) };
-        index += team.size;
-    }
-    true
+            // SAFETY: a cell has room for a slot's words, and each lane writes its own.
+            unsafe { machine.store(cell + CELL_HEADER + 8 * first, line) };
+            true
+        },
+    )
 }
 
 /// The signature in the line slot at `slot`, if it has arrived.

@@ -83,6 +83,10 @@ pub trait Machine: Copy {
     /// See the trait.
     unsafe fn store_line(self, at: Address, line: Self::Line, flag: u32);
 
+    /// Starts to bring the line at `at` close, for reading or to `write` it. It is only a hint.
+    #[inline(always)]
+    fn prefetch(self, _at: Address, _write: bool) {}
+
     /// Copies bytes, with the work shared among the job's team. It neither begins nor ends with a barrier.
     ///
     /// # Safety

@@ -4,7 +4,7 @@
 //! the loop runs every step once, on one chunk; a step with a *lag* works that many turns behind, which is
 //! what pipelines a call. With several *channels*, chunk `i` belongs to channel `i % channels`.
 //!
-//! A schedule must keep the two rules of a link (see `link.rs`): over a whole call, a pair of ranks
+//! A schedule must keep the two rules of a link (see `link/mod.rs`): over a whole call, a pair of ranks
 //! sends as many messages one way as the other, and takes them in the order they were posted; and unless the
 //! replies are acknowledgements, a rank is never more than [`DEPTH`] messages ahead of those it has taken.
 
@@ -17,11 +17,10 @@ pub const DEPTH: u64 = 3;
 pub const MAX_STEPS: usize = 5;
 
 /// What a step does with its chunk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Action {
     /// Copies `from` to `to`, unless they are the same bytes.
-    #[default]
     Copy,
     /// Posts `from` to each peer.
     Send,
@@ -34,11 +33,10 @@ pub enum Action {
 }
 
 /// With whom a step trades messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Peers {
     /// Every other rank.
-    #[default]
     All,
     /// [`Shape::root`] alone.
     Root,
@@ -46,11 +44,10 @@ pub enum Peers {
 
 /// Whose messages hold data: those that a `Send` or `Reduce` posts, or that a `Receive` takes.
 /// The others hold only the signature.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Carry {
-    #[default]
     All,
     Root,
     NotRoot,
@@ -71,11 +68,10 @@ impl Carry {
 }
 
 /// What answers a step's messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Reply {
     /// Nothing: other steps carry as many messages the other way.
-    #[default]
     None,
     /// The taker acknowledges. The sender looks at that only when it needs the room, so it runs ahead.
     Acknowledge,
@@ -84,22 +80,20 @@ pub enum Reply {
 }
 
 /// One of a call's buffers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Buffer {
-    #[default]
     None,
     Input,
     Output,
 }
 
 /// Which block of a buffer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Part {
     /// Block 0.
-    #[default]
     First,
     /// The block numbered as this rank.
     Own,
@@ -110,12 +104,12 @@ pub enum Part {
 }
 
 /// A block of a buffer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Place(pub Buffer, pub Part);
 
 /// One step of the loop.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, align(4))]
 #[allow(missing_docs, reason = "see each field's type")]
 pub struct Step {
@@ -127,6 +121,19 @@ pub struct Step {
     pub to: Place,
     /// The turns by which this step trails the loop.
     pub lag: u8,
+}
+
+impl Step {
+    /// A step that names no buffer, from which others are made.
+    pub const NOTHING: Self = Self {
+        action: Action::Copy,
+        peers: Peers::All,
+        carry: Carry::All,
+        reply: Reply::None,
+        from: Place(Buffer::None, Part::First),
+        to: Place(Buffer::None, Part::First),
+        lag: 0,
+    };
 }
 
 /// Which of the links between two ranks a schedule uses.
@@ -235,7 +242,7 @@ pub struct Buffers {
     pub scalar: u64,
     /// Where to read the scalar instead when the call runs, or 0.
     pub scalar_at: Address,
-    /// Where one [`Extent`] a rank is, counted from the task's own address so that the two can move together.
+    /// Where one [`Extent`] a rank is, counted from [`Executor::origin`](crate::Executor::origin).
     pub extents: u64,
 }
 

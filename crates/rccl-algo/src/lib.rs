@@ -10,5 +10,6 @@ mod algorithms;
 mod operation;
 mod planner;
 
+pub use algorithms::{ONE_HOP, Steps};
 pub use operation::Operation;
 pub use planner::{Planner, Tuning};

@@ -26,9 +26,9 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// For processes that share CPU caches.
+    /// For CPUs. Measured with 2 and 8 ranks on two AMD EPYC cores.
     pub const HOST: Self =
-        Self { one_shot: 8 << 10, pieces: 4, least_chunk: 8 << 10, turn: 128 << 10, streaming: 8 << 20 };
+        Self { one_shot: 64 << 10, pieces: 2, least_chunk: 32 << 10, turn: 512 << 10, streaming: 16 << 20 };
 
     /// For GPUs. Reasoned from block sizes, not measured.
     pub const GPU: Self =
@@ -147,8 +147,10 @@ impl Planner {
         if inline > 0 && block <= inline * channels {
             return inline;
         }
-        let even = block.div_ceil(channels * self.tuning.pieces).max(self.tuning.least_chunk);
-        even.next_multiple_of(GRAIN).min(self.largest_chunk(route))
+        let wanted = block.div_ceil(channels * self.tuning.pieces).max(self.tuning.least_chunk);
+        // Chunks are equal: a short one would leave the rest of its slot in the wrong rank's cache.
+        let chunks = block.div_ceil(wanted.min(self.largest_chunk(route))).max(1);
+        block.div_ceil(chunks).next_multiple_of(GRAIN).max(GRAIN)
     }
 
     fn shape(&self, operation: &Operation, route: Route, (block, total): (u64, u64), chunk: u64) -> Shape {
@@ -172,11 +174,9 @@ impl Planner {
     }
 }
 
-/// Joins a shape and its steps. With one chunk a channel there is nothing to overlap, so no step trails.
-fn finish(mut shape: Shape, Steps { mut steps, len }: Steps) -> Schedule {
-    if shape.chunks <= u64::from(shape.channels) {
-        steps.iter_mut().for_each(|step| step.lag = 0);
-    }
+fn finish(mut shape: Shape, body: Steps) -> Schedule {
+    let Steps { steps, len } =
+        if shape.chunks <= u64::from(shape.channels) { body.without_lags() } else { body };
     shape.steps = len;
     shape.lag = steps.iter().map(|step| step.lag).max().unwrap_or(0);
     Schedule { shape, steps }

@@ -21,5 +21,5 @@ mod wire;
 pub use fork::fork_generation;
 pub use id::UniqueId;
 pub use member::Parcel;
-pub use membership::{MAX_RANKS, Membership, join};
+pub use membership::{MAX_RANKS, Membership, decline, join};
 pub use observer::{Departure, Observer};

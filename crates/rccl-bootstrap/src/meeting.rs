@@ -69,7 +69,7 @@ impl Meeting {
         let conflict = |cause| {
             Error::new(Kind::InvalidUsage, Code::RankConflict, Stage::RanktableCheck, cause).blaming([rank])
         };
-        let Application { size, timeout, profile } = postcard::from_bytes::<Application>(application)
+        let Application { size, timeout, profile, excuse } = postcard::from_bytes::<Application>(application)
             .ok()
             .filter(|application| rank < application.size && application.size <= MAX_RANKS)
             .ok_or_else(|| conflict(format!("the request of rank {rank} cannot be read")))?;
@@ -79,6 +79,10 @@ impl Meeting {
             return Err(verdict.clone());
         }
         let newcomer = &profile.description;
+        if let Some(excuse) = excuse {
+            let cause = format!("rank {rank} ({newcomer}) cannot start: {}", excuse.cause());
+            return Err(Error::new(Kind::Remote, excuse.code(), excuse.stage(), cause).blaming([rank]));
+        }
         if let Some((_, first)) = self.waiting.get(&rank) {
             return Err(conflict(format!("both {} and {newcomer} claim rank {rank}", first.description)));
         }

@@ -3,12 +3,14 @@
 //! A forked child has none of its parent's members, so there a membership behaves as one that has left.
 
 use std::sync::{Arc, Condvar};
+use std::time::Duration;
 
 use rccl_diag::{Error, Result};
 use rccl_env::{settings, subsystem};
 
 use crate::member::{Applicant, Member};
 use crate::network::{Network, Token};
+use crate::observer::Deaf;
 use crate::wire::{self, Profile};
 use crate::{Departure, Observer, Parcel, UniqueId, interface, service};
 
@@ -25,6 +27,23 @@ pub fn join(
     card: Vec<u8>,
     observer: Arc<dyn Observer>,
 ) -> Result<(Membership, Vec<Vec<u8>>)> {
+    apply(id, rank, size, Ok(card), observer)
+}
+
+/// Tells the other ranks of `id` that this one cannot join, so that they fail at once and with its reason.
+/// It waits for none of them. If even that fails, they will find this rank absent.
+pub fn decline(id: &UniqueId, rank: u32, size: u32, reason: &Error) {
+    let _ = apply(id, rank, size, Err(reason.clone()), Arc::new(Deaf));
+}
+
+fn apply(
+    id: &UniqueId,
+    rank: u32,
+    size: u32,
+    card: Result<Vec<u8>>,
+    observer: Arc<dyn Observer>,
+) -> Result<(Membership, Vec<Vec<u8>>)> {
+    let (excuse, card) = (card.as_ref().err().cloned(), card.unwrap_or_default());
     if !(1..=MAX_RANKS).contains(&size) {
         return Err(Error::invalid_argument(format!(
             "the number of ranks is {size}, not from 1 to {MAX_RANKS}"
@@ -35,7 +54,8 @@ pub fn join(
     }
     wire::check_payload(&card)?;
     let (secret, root) = id.open()?;
-    let (host, timeout) = (interface::choose_towards(root)?, settings::CONNECT_TIMEOUT.get()?);
+    let timeout = if excuse.is_some() { Some(Duration::ZERO) } else { settings::CONNECT_TIMEOUT.get()? };
+    let host = interface::choose_towards(root)?;
     let changed = Arc::new(Condvar::new());
     let applicant = Applicant {
         secret,
@@ -43,6 +63,7 @@ pub fn join(
         rank,
         size,
         timeout,
+        excuse,
         wants_ticks: observer.wants_ticks(),
         // A clone, so that a failure under the lock does not drop the last reference there.
         observer: observer.clone(),

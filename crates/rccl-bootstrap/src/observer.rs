@@ -29,6 +29,18 @@ pub trait Observer: Send + Sync {
     fn wants_ticks(&self) -> bool;
 }
 
+/// The observer of a rank that never joins.
+pub(crate) struct Deaf;
+
+impl Observer for Deaf {
+    fn departed(&self, _: u32, _: Departure) {}
+    fn failed(&self, _: Error) {}
+    fn tick(&self) {}
+    fn wants_ticks(&self) -> bool {
+        false
+    }
+}
+
 /// A call that is owed to an observer.
 pub(crate) enum Report {
     Departed(u32, Departure),

@@ -72,6 +72,8 @@ pub(crate) struct Application {
     pub(crate) size: u32,
     pub(crate) timeout: Option<Duration>,
     pub(crate) profile: Profile,
+    /// Why this rank cannot take part, which fails the meeting.
+    pub(crate) excuse: Option<Error>,
 }
 
 /// What every rank learns of one rank.

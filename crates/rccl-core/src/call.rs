@@ -33,7 +33,7 @@ pub enum Scalar {
 
 /// A collective, send or receive on raw buffers. Counts are in elements, and each constructor's arguments mean
 /// what those of the NCCL function of the same name do.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Call {
     pub(crate) operation: Operation,
     pub(crate) route: Route,
@@ -42,6 +42,20 @@ pub struct Call {
     pub(crate) scaled: bool,
     /// For AlltoAllv. A length or address that overflowed is `u64::MAX`.
     pub(crate) extents: Extents,
+}
+
+impl Clone for Call {
+    /// Field by field, and inlined: a call is cloned just after it is made, and reading it back in wider pieces
+    /// than it was written in stalls the processor.
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self {
+            operation: Operation { count: self.operation.count, ..self.operation },
+            buffers: Buffers { extents: 0, ..self.buffers },
+            extents: self.extents.clone(),
+            ..*self
+        }
+    }
 }
 
 type In = *const c_void;
@@ -70,7 +84,7 @@ impl Call {
         self.operation.operator = match reduction {
             Reduction::Plain(operator) => operator,
             Reduction::PreMulSum(scalar) => {
-                self.scaled = true;
+                self.scaled = !matches!(scalar, Scalar::At(0));
                 match scalar {
                     Scalar::Bits(bits) => self.buffers.scalar = bits,
                     Scalar::At(address) => self.buffers.scalar_at = address as u64,

@@ -1,8 +1,8 @@
 //! One rank's handle on a job: what it can be asked, and how it ends.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use rccl_bootstrap::{Departure, fork_generation};
@@ -48,7 +48,9 @@ pub(crate) struct Rank {
     pub(crate) destroy_timeout: Option<Duration>,
     pub(crate) generation: u64,
     pub(crate) finalized: AtomicBool,
-    pub(crate) closed: AtomicBool,
+    pub(crate) closed: Once,
+    /// Whether the program has been given the error that failed this rank.
+    pub(crate) informed: AtomicBool,
 }
 
 impl Communicator {
@@ -78,7 +80,7 @@ impl Communicator {
     /// The error that has failed this communicator, if one has.
     pub fn health(&self) -> Result<()> {
         self.0.check_process()?;
-        self.0.health.poll()
+        self.0.inform(self.0.health.poll())
     }
 
     /// Runs a call, or queues it on `stream`.
@@ -103,7 +105,7 @@ impl Communicator {
     #[inline(never)]
     unsafe fn submit_as_group(&self, call: &Call, stream: &Stream) -> Result<()> {
         let mut group = Group::default();
-        group.push(self, call.clone(), stream);
+        group.push(self, call, stream);
         // SAFETY: the caller vouches for the call.
         unsafe { group.submit() }
     }
@@ -112,8 +114,8 @@ impl Communicator {
     #[inline(always)]
     pub(crate) fn admit(&self, call: &Call, stream: &Stream) -> Result<()> {
         let this = &*self.0;
-        this.check_process()?;
         validate(call, this.rank, this.ranks)?;
+        this.check_process()?;
         match (stream, this.backend) {
             (Stream::Null, _)
             | (Stream::Host(_), Backend::Host)
@@ -124,7 +126,7 @@ impl Communicator {
                 ));
             }
         }
-        this.health.check()?;
+        this.inform(this.health.check())?;
         if this.finalized.load(Ordering::Relaxed) {
             return Err(Error::invalid_usage("the communicator has been finalized"));
         }
@@ -136,11 +138,12 @@ impl Communicator {
         self.0.check_process()?;
         self.0.finalized.store(true, Ordering::Relaxed);
         self.0.drain(None);
-        self.0.health.poll()
+        self.0.inform(self.0.health.poll())
     }
 
     /// Waits for the calls already made, then frees everything. It waits for no peer's `destroy`. Work that has not
-    /// ended within `RCCL_DESTROY_TIMEOUT` is aborted, which is the only failure that this reports.
+    /// ended within `RCCL_DESTROY_TIMEOUT` is aborted, which is an error. So is GPU work that a failure has
+    /// stopped, unless that failure has been returned before.
     pub fn destroy(&self) -> Result<()> {
         self.0.destroy()
     }
@@ -162,6 +165,14 @@ impl Rank {
             ));
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn inform(&self, health: Result<()>) -> Result<()> {
+        if health.is_err() {
+            self.informed.store(true, Ordering::Relaxed);
+        }
+        health
     }
 
     /// Waits until no call is unfinished or the communicator has failed. False if `deadline` came first.
@@ -187,8 +198,12 @@ impl Rank {
         self.check_process()?;
         self.finalized.store(true, Ordering::Relaxed);
         if self.drain(self.destroy_timeout.and_then(|timeout| Instant::now().checked_add(timeout))) {
+            // Closing releases a stream that a fault holds, so a program that has not heard of it must hear now.
+            let held = matches!(&self.engine, Engine::Gpu(engine) if !engine.is_finished());
+            let unheard = held && !self.informed.load(Ordering::Relaxed);
+            let outcome = if unheard { self.health.check() } else { Ok(()) };
             self.close(Departure::Destroyed);
-            return Ok(());
+            return outcome;
         }
         let error = Error::timeout(format!(
             "rank {} was destroyed with calls that had not ended after {:?} (RCCL_DESTROY_TIMEOUT), and aborted them",
@@ -202,9 +217,11 @@ impl Rank {
     }
 
     fn close(&self, how: Departure) {
-        if self.closed.swap(true, Ordering::Relaxed) {
-            return;
-        }
+        // A second caller waits, since it too may free the buffers as soon as it returns.
+        self.closed.call_once_force(|_| self.close_once(how));
+    }
+
+    fn close_once(&self, how: Departure) {
         // A fault that only this rank has seen must reach its peers before they hear that it left.
         let _ = self.health.poll();
         let ended = if how == Departure::Aborted { "aborted" } else { "destroyed" };

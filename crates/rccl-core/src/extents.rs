@@ -11,7 +11,7 @@ thread_local! {
 }
 
 /// An extent for each rank, or none for any other call.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Extents(Vec<Extent>);
 
 impl FromIterator<Extent> for Extents {
@@ -20,6 +20,13 @@ impl FromIterator<Extent> for Extents {
         list.clear();
         list.extend(extents);
         Self(list)
+    }
+}
+
+impl Clone for Extents {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        if self.0.is_empty() { Self::default() } else { self.0.iter().copied().collect() }
     }
 }
 

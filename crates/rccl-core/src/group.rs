@@ -7,7 +7,7 @@ use crate::{Backend, Call, Communicator, Result, Stream, gpu, host};
 /// sends and receives that depend on each other, or one thread's calls for several ranks.
 ///
 /// A communicator's calls begin when all their streams have reached the group, and those streams go on when
-/// all of them have ended.
+/// all of them have ended. As in NCCL, one call of a group must not read or write what another writes.
 ///
 /// ```
 /// use rccl_core::{Call, Communicator, Config, DataType, Group, Operator, Stream};
@@ -17,7 +17,7 @@ use crate::{Backend, Call, Communicator, Result, Stream, gpu, host};
 /// let mut group = Group::default();
 /// for (rank, value) in ranks.iter().zip(&mut values) {
 ///     let buffer = std::ptr::from_mut::<i32>(value).cast();
-///     group.add(rank, Call::all_reduce(buffer, buffer, 1, DataType::I32, Operator::Sum.into()), &Stream::Null)?;
+///     group.add(rank, &Call::all_reduce(buffer, buffer, 1, DataType::I32, Operator::Sum.into()), &Stream::Null)?;
 /// }
 /// // SAFETY: the buffers are host memory, and on the null stream the calls end before `submit` returns.
 /// unsafe { group.submit() }?;
@@ -26,9 +26,8 @@ use crate::{Backend, Call, Communicator, Result, Stream, gpu, host};
 /// ```
 #[derive(Default)]
 pub struct Group {
+    /// After a submit the first batch stays, with no calls, so that the next use of the group finds it ready.
     batches: Vec<Batch>,
-    /// The vectors of an earlier batch, so that a group that is used again does not allocate.
-    spare: (Vec<Call>, Vec<Stream>),
 }
 
 /// One communicator's part of a group.
@@ -39,7 +38,15 @@ pub(crate) struct Batch {
     pub(crate) streams: Vec<Stream>,
 }
 
+impl Batch {
+    #[inline(always)]
+    fn is_of(&self, communicator: &Communicator) -> bool {
+        std::sync::Arc::ptr_eq(&self.communicator.0, &communicator.0)
+    }
+}
+
 impl PartialEq for Stream {
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Null, Self::Null) => true,
@@ -53,67 +60,91 @@ impl PartialEq for Stream {
 impl Group {
     /// A group with no calls.
     pub const fn new() -> Self {
-        Self { batches: Vec::new(), spare: (Vec::new(), Vec::new()) }
+        Self { batches: Vec::new() }
     }
 
     /// Checks a call and adds it. A call that is refused leaves the group as it was.
-    #[inline]
-    pub fn add(&mut self, communicator: &Communicator, call: Call, stream: &Stream) -> Result<()> {
-        communicator.admit(&call, stream)?;
+    #[inline(always)]
+    pub fn add(&mut self, communicator: &Communicator, call: &Call, stream: &Stream) -> Result<()> {
+        communicator.admit(call, stream)?;
         self.push(communicator, call, stream);
         Ok(())
     }
 
-    #[inline]
-    pub(crate) fn push(&mut self, communicator: &Communicator, call: Call, stream: &Stream) {
-        let same = |batch: &Batch| std::sync::Arc::ptr_eq(&batch.communicator.0, &communicator.0);
-        let index = self.batches.iter().rposition(same).unwrap_or_else(|| {
-            let (calls, streams) = std::mem::take(&mut self.spare);
-            self.batches.push(Batch { communicator: communicator.clone(), calls, streams });
-            self.batches.len() - 1
-        });
-        let batch = &mut self.batches[index];
+    #[inline(always)]
+    pub(crate) fn push(&mut self, communicator: &Communicator, call: &Call, stream: &Stream) {
+        let call = call.clone();
+        let batch = match &mut self.batches[..] {
+            [batch] if batch.is_of(communicator) => batch,
+            _ => self.batch_of(communicator),
+        };
         batch.calls.push(call);
         if !batch.streams.contains(stream) {
             batch.streams.push(stream.clone());
         }
     }
 
+    #[inline(never)]
+    fn batch_of(&mut self, communicator: &Communicator) -> &mut Batch {
+        let known =
+            self.batches.iter().rposition(|batch| batch.is_of(communicator) || batch.calls.is_empty());
+        let index = known.unwrap_or_else(|| {
+            self.batches.push(Batch {
+                communicator: communicator.clone(),
+                calls: Vec::new(),
+                streams: Vec::new(),
+            });
+            self.batches.len() - 1
+        });
+        let batch = &mut self.batches[index];
+        if !batch.is_of(communicator) {
+            batch.communicator = communicator.clone();
+        }
+        batch
+    }
+
     /// Runs or queues the calls, and leaves the group empty. Returns the first error; a communicator that fails
-    /// does not stop the others.
+    /// does not stop the others. The group keeps a clone of one communicator until it is cleared or dropped.
     ///
     /// # Safety
     /// As [`Communicator::submit`], for every call.
+    #[inline]
     pub unsafe fn submit(&mut self) -> Result<()> {
-        let paired = self
-            .batches
-            .iter()
-            .try_for_each(|batch| check_self_sends(&batch.calls, batch.communicator.rank()));
-        let outcome = paired.and_then(|()| {
-            let on_host = |batch: &Batch| batch.communicator.backend() == Backend::Host;
-            // SAFETY: the caller vouches for the calls.
-            unsafe {
-                if self.batches.iter().all(on_host) {
-                    return host::submit(&mut self.batches);
+        /// Empties the group also after a panic, so that its buffers are never used again.
+        struct Emptying<'a>(&'a mut Group);
+        impl Drop for Emptying<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.batches.truncate(1);
+                if let Some(batch) = self.0.batches.first_mut() {
+                    batch.calls.clear();
+                    batch.streams.clear();
                 }
-                // The host's calls may block, so the GPUs' are queued first.
-                self.batches.sort_by_key(on_host);
-                let gpus = self.batches.partition_point(|batch| !on_host(batch));
-                let (gpus, hosts) = self.batches.split_at_mut(gpus);
-                gpu::submit(gpus).and(if hosts.is_empty() { Ok(()) } else { host::submit(hosts) })
             }
-        });
-        self.clear();
-        outcome
+        }
+        if self.batches.first().is_none_or(|batch| batch.calls.is_empty()) {
+            return Ok(());
+        }
+        let group = Emptying(self);
+        let batches = &mut group.0.batches;
+        batches.iter().try_for_each(|batch| check_self_sends(&batch.calls, batch.communicator.rank()))?;
+
+        let on_host = |batch: &Batch| batch.communicator.backend() == Backend::Host;
+        // SAFETY: the caller vouches for the calls.
+        unsafe {
+            if batches.iter().all(on_host) {
+                return host::submit(batches);
+            }
+            // The host's calls may block, so the GPUs' are queued first.
+            batches.sort_by_key(on_host);
+            let gpus = batches.partition_point(|batch| !on_host(batch));
+            let (gpus, hosts) = batches.split_at_mut(gpus);
+            gpu::submit(gpus).and(if hosts.is_empty() { Ok(()) } else { host::submit(hosts) })
+        }
     }
 
     /// Forgets the calls without running them.
     pub fn clear(&mut self) {
-        if let Some(Batch { mut calls, mut streams, .. }) = self.batches.pop() {
-            calls.clear();
-            streams.clear();
-            self.spare = (calls, streams);
-        }
         self.batches.clear();
     }
 }

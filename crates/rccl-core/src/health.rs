@@ -57,7 +57,10 @@ impl Health {
     /// The error that has been recorded, if any.
     #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
-        self.error.get().map_or(Ok(()), |error| Err(error.clone()))
+        match self.error.get() {
+            None => Ok(()),
+            Some(error) => Err(copy(error)),
+        }
     }
 
     /// As [`Health::check`], after looking for a fault that a launch has written.
@@ -114,6 +117,11 @@ impl Health {
     fn print(&self, error: &Error) {
         tracing::error!(target: subsystem::RAS, "the communicator of rank {} has failed: {error}", self.rank);
     }
+}
+
+#[cold]
+fn copy(error: &Error) -> Error {
+    error.clone()
 }
 
 impl Observer for Health {

@@ -3,8 +3,8 @@
 //! A rank that fails after the meeting tells the others, and none returns before all have mapped, so a rank may
 //! leave as soon as it has its communicator.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use rccl_bootstrap::{Departure, fork_generation};
@@ -69,13 +69,23 @@ impl Communicator {
 
 impl Joiner {
     /// Prepares rank `rank` of `ranks`. The settings and the current GPU are those of the calling thread, now.
+    /// If it cannot start, the other ranks are told why.
     pub fn new(id: &UniqueId, rank: u32, ranks: u32, config: &Config) -> Result<Self> {
-        rccl_env::start_logging()?;
         if rank >= ranks {
             return Err(Error::invalid_argument(format!(
                 "rank {rank} is not a rank of a communicator of {ranks}"
             )));
         }
+        Self::prepare(id, rank, ranks, config).inspect_err(|error| {
+            tracing::error!(target: subsystem::INIT, "rank {rank} cannot start: {error}");
+            rccl_bootstrap::decline(id, rank, ranks, error);
+        })
+    }
+
+    fn prepare(id: &UniqueId, rank: u32, ranks: u32, config: &Config) -> Result<Self> {
+        rccl_env::start_logging()?;
+        // The rendezvous reads it too, but too late to tell the others of a bad value.
+        settings::CONNECT_TIMEOUT.get()?;
         let backend = config.select_backend()?;
         let (prepared, status, device, gpu) = match backend {
             Backend::Host => {
@@ -130,7 +140,8 @@ impl Joiner {
             destroy_timeout,
             generation: fork_generation(),
             finalized: AtomicBool::new(false),
-            closed: AtomicBool::new(false),
+            closed: Once::new(),
+            informed: AtomicBool::new(false),
         })))
     }
 

@@ -246,10 +246,10 @@ impl Communicator {
         self.check_host()?;
         let mut group = Group::default();
         for &(peer, input) in sends {
-            group.add(self, Call::send(read(input), input.len(), T::TYPE, peer), &Stream::Null)?;
+            group.add(self, &Call::send(read(input), input.len(), T::TYPE, peer), &Stream::Null)?;
         }
         for (peer, output) in receives {
-            group.add(self, Call::receive(write(output), output.len(), T::TYPE, *peer), &Stream::Null)?;
+            group.add(self, &Call::receive(write(output), output.len(), T::TYPE, *peer), &Stream::Null)?;
         }
         // SAFETY: the buffers are host memory, borrowed until the group has run, which it has on return.
         unsafe { group.submit() }

@@ -13,44 +13,46 @@ struct Range {
 }
 
 impl Range {
+    // The cold functions take fields, since passing the struct would make the hot path build it in memory.
     #[inline(always)]
     fn check(self, alignment: u64) -> Result<Self> {
-        let fits = self.bytes <= i64::MAX as u64 && self.start.checked_add(self.bytes).is_some();
-        let usable = self.start != 0 && fits && self.start & (alignment - 1) == 0;
-        if usable || self.bytes == 0 { Ok(self) } else { Err(self.refuse(fits, alignment)) }
-    }
-
-    #[cold]
-    fn refuse(self, fits: bool, alignment: u64) -> Error {
-        let Self { name, start, .. } = self;
-        Error::invalid_argument(if !fits {
-            format!("the count is too large: the {name} would overflow the address space")
-        } else if start == 0 {
-            format!("the {name} is null")
-        } else {
-            format!("the {name} at {start:#x} is not aligned to its {alignment}-byte elements")
-        })
+        let Self { name, start, bytes } = self;
+        let fits = bytes <= i64::MAX as u64 && start.checked_add(bytes).is_some();
+        let usable = start != 0 && fits && start & (alignment - 1) == 0;
+        if usable || bytes == 0 { Ok(self) } else { Err(unusable(name, start, fits, alignment)) }
     }
 
     /// Two buffers may share memory only if their blocks, of `block` bytes, coincide.
     #[inline(always)]
     fn check_apart(self, other: Self, block: u64) -> Result<()> {
-        let overlap = self.bytes != 0
-            && other.bytes != 0
-            && self.start < other.start + other.bytes
-            && other.start < self.start + self.bytes;
-        if overlap && self.start != other.start { self.check_block_apart(other, block) } else { Ok(()) }
-    }
-
-    fn check_block_apart(self, other: Self, block: u64) -> Result<()> {
-        if self.bytes != other.bytes && self.start.abs_diff(other.start).is_multiple_of(block) {
+        let overlap = self.start < other.start + other.bytes && other.start < self.start + self.bytes;
+        if !overlap || self.start == other.start || self.bytes == 0 || other.bytes == 0 {
             return Ok(());
         }
-        Err(Error::invalid_argument(format!(
-            "the {} at {:#x} and the {} at {:#x} overlap, but not as an in-place call's do",
-            self.name, self.start, other.name, other.start
-        )))
+        if self.bytes != other.bytes && self.start.abs_diff(other.start).checked_rem(block) == Some(0) {
+            return Ok(());
+        }
+        Err(overlapping(self.name, self.start, other.name, other.start))
     }
+}
+
+#[cold]
+fn unusable(name: &str, start: u64, fits: bool, alignment: u64) -> Error {
+    Error::invalid_argument(if !fits {
+        format!("the count is too large: the {name} would overflow the address space")
+    } else if start == 0 {
+        format!("the {name} is null")
+    } else {
+        format!("the {name} at {start:#x} is not aligned to its {alignment}-byte elements")
+    })
+}
+
+#[cold]
+fn overlapping(first: &str, first_start: u64, second: &str, second_start: u64) -> Error {
+    Error::invalid_argument(format!(
+        "the {first} at {first_start:#x} and the {second} at {second_start:#x} overlap, but not as an in-place \
+         call's do"
+    ))
 }
 
 const INPUT: &str = "send buffer";

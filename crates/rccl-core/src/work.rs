@@ -82,7 +82,12 @@ fn halves(calls: &[Call], rank: u32, route: Route) -> impl Iterator<Item = &Call
 }
 
 /// Checks that a rank's sends to itself pair up, in order, with its receives from itself.
+#[inline(always)]
 pub(crate) fn check_self_sends(calls: &[Call], rank: u32) -> Result<()> {
+    if calls.iter().any(|call| call.is_with_self(rank)) { pair_self_sends(calls, rank) } else { Ok(()) }
+}
+
+fn pair_self_sends(calls: &[Call], rank: u32) -> Result<()> {
     let (mut sends, mut receives) = (halves(calls, rank, Route::Outward), halves(calls, rank, Route::Inward));
     loop {
         let (send, receive) = match (sends.next(), receives.next()) {

@@ -82,8 +82,8 @@ fn a_wake_reaches_a_sleeper_on_another_mapping() {
 fn a_stream_keeps_order_and_reports_its_first_error_once() {
     let (stream, (sender, seen)) = (stream(), mpsc::channel());
     let (open, gate) = mpsc::channel();
-    stream.enqueue(move || gate.recv().unwrap()).unwrap();
-    stream.enqueue(|| Err("second".into())).unwrap();
+    stream.enqueue(move |_| gate.recv().unwrap()).unwrap();
+    stream.enqueue(|_| Err("second".into())).unwrap();
     stream.callback(move |error| sender.send(error.cloned()).unwrap()).unwrap();
     assert_eq!(stream.query(), Ok(false));
     open.send(Err("first".into())).unwrap();
@@ -95,7 +95,7 @@ fn a_stream_keeps_order_and_reports_its_first_error_once() {
 #[test]
 fn queued_work_runs_after_the_stream_is_dropped() {
     let (stream, (open, gate), (sender, seen)) = (stream(), mpsc::channel(), mpsc::channel());
-    stream.enqueue(move || gate.recv().unwrap()).unwrap();
+    stream.enqueue(move |_| gate.recv().unwrap()).unwrap();
     stream.callback(move |_| sender.send(()).unwrap()).unwrap();
     drop(stream);
     open.send(Ok(())).unwrap();
@@ -105,9 +105,9 @@ fn queued_work_runs_after_the_stream_is_dropped() {
 #[test]
 fn a_panic_becomes_an_error_and_the_stream_goes_on() {
     let stream = stream();
-    stream.enqueue(|| panic!("on purpose")).unwrap();
+    stream.enqueue(|_| panic!("on purpose")).unwrap();
     assert!(stream.synchronize().unwrap_err().ends_with("on purpose"));
-    stream.enqueue(|| Err("later".into())).unwrap();
+    stream.enqueue(|_| Err("later".into())).unwrap();
     assert_eq!(stream.synchronize(), Err("later".into()));
 }
 
@@ -115,10 +115,10 @@ fn a_panic_becomes_an_error_and_the_stream_goes_on() {
 fn waits_that_could_never_end_are_errors() {
     let stream = Arc::new(stream());
     let itself = Arc::clone(&stream);
-    stream.enqueue(move || itself.synchronize()).unwrap();
+    stream.enqueue(move |_| itself.synchronize()).unwrap();
     assert!(stream.synchronize().unwrap_err().contains("its own callback"));
     assert!(holds_in_a_forked_child(|| {
-        stream.enqueue(|| Ok(())).is_err()
+        stream.enqueue(|_| Ok(())).is_err()
             && stream.synchronize().is_err_and(|error| error.contains("forked"))
     }));
 }
@@ -134,7 +134,7 @@ fn a_stream_takes_none_of_the_programs_signals() {
             libc::sigismember(&mask, libc::SIGTERM) == 1
         }
     };
-    stream.enqueue(move || if blocked() { Ok(()) } else { Err("SIGTERM is open".into()) }).unwrap();
+    stream.enqueue(move |_| if blocked() { Ok(()) } else { Err("SIGTERM is open".into()) }).unwrap();
     assert_eq!(stream.synchronize(), Ok(()));
     assert!(!blocked());
 }

@@ -6,8 +6,10 @@ use std::slice;
 use rccl_core::{Call, DataType, Result};
 
 use crate::arguments::{self, Handle, natural, present};
+use crate::groups::Pending;
 use crate::handles::Entry;
-use crate::{streams, thread};
+use crate::streams;
+use crate::thread::{self, Recent};
 
 type In = *const c_void;
 type Out = *mut c_void;
@@ -17,24 +19,33 @@ type Out = *mut c_void;
 /// Only exported functions call this, and their callers vouch for the buffers and the stream.
 #[inline(always)]
 fn submit(
-    (data_type, comm, stream): (c_int, Handle, Handle),
+    arguments: (c_int, Handle, Handle),
     describe: impl FnOnce(DataType, &Entry) -> Result<Call>,
 ) -> Result<()> {
     thread::with(
         #[inline(always)]
         |recent, group| {
-            let entry = group.note(recent.get(comm))?;
-            let call = group
-                .note(arguments::data_type(data_type).and_then(|data_type| describe(data_type, entry)))?;
-            let stream = group.note(streams::resolve(stream, entry.communicator.backend()))?;
-            if group.is_open() {
-                let added = group.calls.add(&entry.communicator, call, &stream);
-                return group.note(added);
-            }
-            // SAFETY: see above.
-            unsafe { entry.communicator.submit(&call, &stream) }
+            let outcome = attempt(recent, group, arguments, describe);
+            group.note(outcome)
         },
     )
+}
+
+#[inline(always)]
+fn attempt(
+    recent: &mut Recent,
+    group: &mut Pending,
+    (data_type, comm, stream): (c_int, Handle, Handle),
+    describe: impl FnOnce(DataType, &Entry) -> Result<Call>,
+) -> Result<()> {
+    let entry = recent.get(comm)?;
+    let stream = streams::resolve(stream, entry.communicator.backend())?;
+    let call = describe(arguments::data_type(data_type)?, entry)?;
+    if group.is_open() {
+        return group.calls.add(&entry.communicator, &call, &stream);
+    }
+    // SAFETY: see `submit`.
+    unsafe { entry.communicator.submit(&call, &stream) }
 }
 
 export! {

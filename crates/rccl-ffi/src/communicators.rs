@@ -43,7 +43,8 @@ unsafe fn init_rank(
         let (output, config) = unsafe {
             let output = Output::new(comm, "comm")?;
             output.set(ptr::null_mut());
-            start()?;
+            // The joiner meets the same error, and tells the other ranks.
+            let _ = start();
             (output, config::read(config)?)
         };
         let id = UniqueId::from_bytes(id.internal);

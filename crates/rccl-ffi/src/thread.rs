@@ -82,6 +82,9 @@ pub(crate) fn forget(handle: Handle) {
         // The state is in use if the communicator was ended from a signal handler.
         if let Ok(mut state) = state.try_borrow_mut() {
             state.recent.0.iter_mut().for_each(|place| drop(place.take_if(|(known, _)| *known == handle)));
+            if !state.group.is_open() {
+                state.group.calls.clear();
+            }
         }
     });
 }

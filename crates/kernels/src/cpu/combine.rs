@@ -8,6 +8,7 @@
 
 use super::Simd;
 use super::float_mode::in_standard_mode;
+use super::order::each_tile;
 use super::ranges::{General, Pair, Ranges, Sum, entry};
 use super::register::{CACHE_LINE, Register, ShortRegister, end_streaming, with_register};
 use crate::arithmetic::{Accumulator, Format, Rule, with_format};
@@ -77,11 +78,17 @@ unsafe fn sweep<F: Format, R: Register, const N: usize, K: Ranges>() -> impl FnO
         let ranges = K::new(job);
         let rule = Rule::<F>::new(ranges.job());
         let (tile, start) = (N as u64 * R::BYTES, at);
-        while end - at >= tile {
-            reduce::<F, R, N>(&ranges, rule, Tile { at, start, streaming: ranges.job().streaming });
-            at += tile;
-        }
-        while tile > R::Short::BYTES && end - at >= R::Short::BYTES {
+        at = each_tile(
+            start,
+            end,
+            tile,
+            ranges.job().streaming < 2,
+            #[inline(always)]
+            |at| {
+                reduce::<F, R, N>(&ranges, rule, Tile { at, start, streaming: ranges.job().streaming });
+            },
+        );
+        while end - at >= R::Short::BYTES {
             reduce::<F, R::Short, 1>(&ranges, rule, Tile { at, start, streaming: 0 });
             at += R::Short::BYTES;
         }

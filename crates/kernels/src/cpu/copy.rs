@@ -1,5 +1,6 @@
 //! Copies on a CPU.
 
+use super::order::{TWO_RUNS, each_tile};
 use super::register::{CACHE_LINE, Register, end_streaming, with_register};
 use super::{Simd, pointer};
 use crate::{Address, Copying};
@@ -11,7 +12,10 @@ pub(super) unsafe fn run(simd: Simd, job: Copying) {
     // SAFETY: the caller's promise.
     unsafe {
         if job.streaming {
-            streaming(simd, job.from, job.to, job.bytes)
+            by_lines::<true>(simd, job.from, job.to, job.bytes);
+            end_streaming();
+        } else if job.bytes >= TWO_RUNS {
+            by_lines::<false>(simd, job.from, job.to, job.bytes)
         } else {
             cached(job.from, job.to, job.bytes)
         }
@@ -26,25 +30,34 @@ unsafe fn cached(from: Address, to: Address, bytes: u64) {
     }
 }
 
-/// Streams the destination's whole cache lines, and copies the bytes around them.
-unsafe fn streaming(simd: Simd, from: Address, to: Address, bytes: u64) {
+/// Writes the destination's whole cache lines from registers, and copies the bytes around them.
+unsafe fn by_lines<const STREAMING: bool>(simd: Simd, from: Address, to: Address, bytes: u64) {
+    const TILE: u64 = 2 * CACHE_LINE;
     let start = (to.wrapping_neg() % CACHE_LINE).min(bytes);
-    let end = bytes - (bytes - start) % CACHE_LINE;
     // SAFETY: the three parts lie within the ranges, and the middle one is aligned for any register.
     unsafe {
         cached(from, to, start);
         with_register!(simd, |R| R::enter(
             #[inline(always)]
             |(from, to), start, end| {
-                for at in (start..end).step_by(R::BYTES as usize) {
-                    R::load(from + at).stream(to + at);
-                }
+                let end_of_tiles = each_tile(
+                    start,
+                    end,
+                    TILE,
+                    true,
+                    #[inline(always)]
+                    |tile| {
+                        for at in (0..TILE / R::BYTES).map(|index| tile + index * R::BYTES) {
+                            let value = R::load(from + at);
+                            if STREAMING { value.stream(to + at) } else { value.store(to + at) }
+                        }
+                    },
+                );
+                cached(from + end_of_tiles, to + end_of_tiles, end - end_of_tiles);
             },
             (from, to),
             start,
-            end
+            bytes
         ));
-        cached(from + end, to + end, bytes - end);
     }
-    end_streaming();
 }

@@ -3,6 +3,7 @@
 mod combine;
 mod copy;
 mod float_mode;
+mod order;
 mod ranges;
 mod register;
 #[cfg(target_arch = "x86_64")]
@@ -129,6 +130,19 @@ impl Machine for Cpu {
         unsafe {
             self.store(at, line);
             atomic(at + FLAG_OFFSET).store(flag.into(), Ordering::Release);
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn prefetch(self, at: Address, write: bool) {
+        // SAFETY: a prefetch never faults, and processors that lack `prefetchw` ignore it.
+        unsafe {
+            if write {
+                core::arch::asm!("prefetchw [{}]", in(reg) at, options(nostack, readonly, preserves_flags));
+            } else {
+                core::arch::asm!("prefetcht0 [{}]", in(reg) at, options(nostack, readonly, preserves_flags));
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Why a task is waiting, and whether it can ever stop waiting.
 
 use super::{Cursor, Executor};
-use crate::{Action, Address, Fabric, Fault, Machine, Route, Status, Team, history};
+use crate::{Action, Fabric, Fault, Machine, Route, Status, Team, history};
 
 /// The reason for a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +20,11 @@ impl<M: Machine, F: Fabric> Executor<'_, M, F> {
     /// # Safety
     /// As [`Executor::advance`], which has just answered `Waiting` for this cursor.
     #[inline(always)]
-    pub unsafe fn diagnose(&self, task: Address, cursor: &Cursor) -> Stall {
+    pub unsafe fn diagnose(&self, cursor: &Cursor) -> Stall {
         let machine = self.machine;
         // SAFETY: the caller vouches for the task, the arenas and the status words.
         unsafe {
-            let turn = self.turn(task, cursor);
+            let turn = self.turn(cursor);
             if !turn.is_due() {
                 return Stall::Over;
             }
@@ -39,7 +39,7 @@ impl<M: Machine, F: Fabric> Executor<'_, M, F> {
                 let mut link = turn.link(Team::SOLO, peer);
                 let sends = turn.step.action == Action::Send;
                 if if sends {
-                    link.has_room(trade.span.bytes)
+                    link.has_room(trade.span.bytes, 0)
                 } else {
                     turn.peek(&trade, &mut link).is_some()
                 } {

@@ -8,12 +8,10 @@ mod diagnose;
 mod steps;
 mod turn;
 
-use core::mem::offset_of;
-
 pub use diagnose::Stall;
 use turn::Turn;
 
-use crate::{Address, Fabric, Layout, Machine, Schedule, Shape, Step, Task, history};
+use crate::{Address, Fabric, Layout, Machine, Step, Task, history};
 
 /// What one rank knows of its node.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +39,18 @@ pub struct Cursor {
     begun: bool,
 }
 
+impl Cursor {
+    /// What was achieved since `earlier`, in the same turn, by a task that now has to wait.
+    #[inline(always)]
+    fn since(&self, earlier: Self) -> Progress {
+        if (self.step, self.served) == (earlier.step, earlier.served) {
+            Progress::Waiting
+        } else {
+            Progress::Moved
+        }
+    }
+}
+
 /// What [`Executor::advance`] achieved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -52,7 +62,7 @@ pub enum Progress {
     Waiting,
 }
 
-/// One channel of one rank.
+/// One channel of one rank's task.
 #[derive(Clone, Copy)]
 pub struct Executor<'a, M, F> {
     /// The lanes.
@@ -65,64 +75,103 @@ pub struct Executor<'a, M, F> {
     pub scratch: Address,
     /// The channel.
     pub channel: u32,
+    /// The task.
+    pub task: &'a Task,
+    /// What the task's [`Buffers::extents`](crate::Buffers::extents) is counted from.
+    pub origin: Address,
+    /// How many more times a line that has not arrived is polled before the step says that it has to wait.
+    pub spins: u32,
 }
 
 impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
-    /// Runs the [`Task`] at `task` from `cursor`, for at most one turn of its loop.
+    /// Runs the task from `cursor`, for at most one turn of its loop.
     ///
     /// # Safety
     /// The port's arenas and the task's buffers are mapped, the schedule was made for this port, and the
     /// cursor has been used with this task and channel only. Tasks that share a link run one after another.
     #[inline(always)]
-    pub unsafe fn advance(&self, task: Address, cursor: &mut Cursor) -> Progress {
-        // SAFETY: the caller vouches for the task, the arenas and the buffers.
+    pub unsafe fn advance(&self, cursor: &mut Cursor) -> Progress {
+        let shape = &self.task.schedule.shape;
+        if self.channel >= shape.width() {
+            return Progress::Done;
+        }
+        let entered = *cursor;
+        // SAFETY: as this function's own.
         unsafe {
-            let shape = self.shape(task);
-            if self.channel >= shape.width() {
-                return Progress::Done;
-            }
-            if !cursor.begun && shape.opens && self.channel == 0 {
-                history::record(self.machine, self.port.arena, self.sequence(), shape.signature);
-            }
-            cursor.begun = true;
-
-            let entered = (cursor.step, cursor.served);
+            self.open(cursor);
             while cursor.step < shape.steps {
-                let turn = self.turn(task, cursor);
+                let turn = self.turn(cursor);
                 if turn.is_due() && !turn.run(&mut cursor.served) {
-                    let stuck = entered == (cursor.step, cursor.served);
-                    return if stuck { Progress::Waiting } else { Progress::Moved };
+                    return cursor.since(entered);
                 }
-                cursor.step += 1;
-                cursor.served = 0;
+                (cursor.step, cursor.served) = (cursor.step + 1, 0);
             }
-            cursor.step = 0;
-            cursor.turn += 1;
-            if self.chunk(shape, cursor.turn.saturating_sub(shape.lag.into())) < shape.chunks {
+            (cursor.turn, cursor.step) = (cursor.turn + 1, 0);
+            if self.chunk(cursor.turn.saturating_sub(shape.lag.into())) < shape.chunks {
                 return Progress::Moved;
             }
-            if shape.closes && self.channel == 0 {
-                if self.machine.lane() == 0 {
-                    self.machine.store(self.port.arena + Layout::SEQUENCE, self.sequence());
-                }
-                self.machine.barrier();
-            }
-            Progress::Done
+            self.close()
         }
     }
 
+    /// [`Executor::advance`] for a task of one chunk whose steps, at most three, are known when the caller is
+    /// compiled. The same code then becomes a straight line.
+    ///
+    /// # Safety
+    /// As [`Executor::advance`]. The task has one chunk and these steps, and the channel is 0.
     #[inline(always)]
-    unsafe fn shape(&self, task: Address) -> &'a Shape {
-        // SAFETY: the caller vouches for the task.
+    pub unsafe fn advance_through(&self, steps: &'a [Step], cursor: &mut Cursor) -> Progress {
+        let entered = *cursor;
+        // SAFETY: as this function's own.
         unsafe {
-            self.machine.borrow(task + (offset_of!(Task, schedule) + offset_of!(Schedule, shape)) as u64)
+            self.open(cursor);
+            let done =
+                self.pass(steps, 0, cursor) && self.pass(steps, 1, cursor) && self.pass(steps, 2, cursor);
+            if done { self.close() } else { cursor.since(entered) }
         }
+    }
+
+    /// Gets the cursor past step `index` of `steps`, if there is one. False if that has to wait.
+    #[inline(always)]
+    unsafe fn pass(&self, steps: &'a [Step], index: u8, cursor: &mut Cursor) -> bool {
+        if let Some(step) = steps.get(usize::from(index))
+            && cursor.step == index
+        {
+            // SAFETY: the caller vouches for the task.
+            if !unsafe { Turn::new(self, step, 0) }.run(&mut cursor.served) {
+                return false;
+            }
+            (cursor.step, cursor.served) = (index + 1, 0);
+        }
+        true
+    }
+
+    #[inline(always)]
+    unsafe fn open(&self, cursor: &mut Cursor) {
+        let shape = &self.task.schedule.shape;
+        if !cursor.begun && shape.opens && self.channel == 0 {
+            // SAFETY: the arena is mapped.
+            unsafe { history::record(self.machine, self.port.arena, self.sequence(), shape.signature) };
+        }
+        cursor.begun = true;
+    }
+
+    #[inline(always)]
+    unsafe fn close(&self) -> Progress {
+        if self.task.schedule.shape.closes && self.channel == 0 {
+            if self.machine.lane() == 0 {
+                // SAFETY: the arena is mapped, and a barrier has ended the last step that read the word.
+                unsafe { self.machine.store(self.port.arena + Layout::SEQUENCE, self.sequence()) };
+            }
+            self.machine.barrier();
+        }
+        Progress::Done
     }
 
     /// The chunk that this channel works on in its turn number `turn`.
     #[inline(always)]
-    fn chunk(&self, shape: &Shape, turn: u64) -> u64 {
-        u64::from(self.channel) + turn * u64::from(shape.channels)
+    fn chunk(&self, turn: u64) -> u64 {
+        u64::from(self.channel) + turn * u64::from(self.task.schedule.shape.channels)
     }
 
     /// The number of the collective that is running, or is next. Only channel 0 counts: it takes part in every
@@ -135,15 +184,12 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
 
     /// The step at `cursor`. It is no `Option`, whose niche would force the executor into a GPU's local memory.
     #[inline(always)]
-    unsafe fn turn(&self, task: Address, cursor: &Cursor) -> Turn<'_, 'a, M, F> {
-        let steps = task + (offset_of!(Task, schedule) + offset_of!(Schedule, steps)) as u64;
+    unsafe fn turn(&self, cursor: &Cursor) -> Turn<'_, 'a, M, F> {
         // SAFETY: the caller vouches for the task, and the cursor is at one of its steps.
         unsafe {
-            let shape = self.shape(task);
-            let step: &Step = self.machine.borrow(steps + u64::from(cursor.step) * size_of::<Step>() as u64);
-            let chunk =
-                cursor.turn.checked_sub(step.lag.into()).map_or(u64::MAX, |turn| self.chunk(shape, turn));
-            Turn::new(self, task, shape, step, chunk)
+            let step = self.task.schedule.steps.get_unchecked(usize::from(cursor.step));
+            let chunk = cursor.turn.checked_sub(step.lag.into()).map_or(u64::MAX, |turn| self.chunk(turn));
+            Turn::new(self, step, chunk)
         }
     }
 }

@@ -39,7 +39,7 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
         for rank in ranks {
             let (from, to) = (self.span(self.step.from, rank), self.span(self.step.to, rank));
             if from.at != to.at {
-                self.copy(Team::whole(machine), from, to.at, self.shape.streaming);
+                self.copy(Team::whole(machine), from, to.at);
             }
         }
         machine.barrier();
@@ -47,7 +47,8 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
     }
 
     #[inline(always)]
-    fn copy(&self, team: Team, Span { at, bytes }: Span, to: Address, streaming: bool) {
+    fn copy(&self, team: Team, Span { at, bytes }: Span, to: Address) {
+        let streaming = self.shape.streaming;
         // SAFETY: both ranges are this chunk of a buffer, or a slot or cell that holds a chunk.
         unsafe { self.executor.machine.copy(Copying { from: at, to, bytes, streaming, team }) }
     }
@@ -71,28 +72,46 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
 
     #[inline(always)]
     fn send(&self, served: &mut u32) -> bool {
-        let machine = self.executor.machine;
+        let (machine, one_way) = (self.executor.machine, self.step.reply == Reply::Acknowledge);
         let teams = Teams::new(machine, self.peers());
-        while *served < self.peers() {
-            let (active, trade, mut link) = self.meet(&teams, *served);
+        let mut first = *served;
+        while first < self.peers() {
+            let (active, trade, mut link) = self.meet(&teams, first);
             // SAFETY: one team serves each link.
-            let ready = !active || unsafe { link.has_room(trade.span.bytes) };
+            let ready = !active || unsafe { link.has_room(trade.span.bytes, self.executor.spins) };
             if !machine.all(ready) {
+                *served = first;
                 return false;
             }
             if active && link.is_bulk(trade.span.bytes) {
-                self.copy(teams.team, trade.span, link.outgoing_slot(), false);
+                let Span { at: from, bytes } = trade.span;
+                if one_way {
+                    // Both arrive during the copy: this message's line, and the acknowledgement that the next needs.
+                    link.claim_next(bytes);
+                    link.fetch(0, 0);
+                }
+                let (to, warm) = (link.outgoing_slot(), link.warm_bytes(bytes));
+                let job = Copying { from, to, bytes: warm, streaming: false, team: teams.team };
+                // SAFETY: the ranges are this chunk of a buffer, and a slot that holds a chunk.
+                unsafe {
+                    machine.copy(job);
+                    if warm < bytes {
+                        let rest = Copying { from: from + warm, to: to + warm, bytes: bytes - warm, ..job };
+                        self.executor.fabric.fill_cold(machine, rest, trade.peer);
+                    }
+                }
             }
             machine.barrier();
             if active {
                 self.post(&mut link, trade.signature, trade.span);
-                if self.step.reply == Reply::Acknowledge {
+                if one_way {
                     link.expect_acknowledgement();
+                    link.claim_next(trade.span.bytes);
                 }
                 // SAFETY: the vote came after `meet`, and a barrier ends the step.
                 unsafe { link.save() };
             }
-            *served += teams.count;
+            first += teams.count;
         }
         machine.barrier();
         true
@@ -102,20 +121,22 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
     fn receive(&self, served: &mut u32) -> bool {
         let machine = self.executor.machine;
         let teams = Teams::new(machine, self.peers());
-        while *served < self.peers() {
-            let (active, trade, mut link) = self.meet(&teams, *served);
+        let mut first = *served;
+        while first < self.peers() {
+            let (active, trade, mut link) = self.meet(&teams, first);
             let data = if active { self.peek(&trade, &mut link) } else { Some(0) };
             if !machine.all(data.is_some()) {
+                *served = first;
                 return false;
             }
             if active && let Some(at) = data {
-                self.copy(teams.team, Span { at, ..trade.span }, trade.span.at, self.shape.streaming);
+                self.copy(teams.team, Span { at, ..trade.span }, trade.span.at);
             }
             machine.barrier();
             if active {
-                self.finish_taking(link, Span::default());
+                self.finish_taking(link, trade.span.bytes, Span::default());
             }
-            *served += teams.count;
+            first += teams.count;
         }
         machine.barrier();
         true
@@ -124,17 +145,26 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
     #[inline(always)]
     pub(super) fn peek(&self, trade: &Trade, link: &mut Link<'a, M, F>) -> Option<Address> {
         // SAFETY: one team serves each link, and each peer has its own cell.
-        unsafe { link.peek(trade.signature, trade.span.bytes, self.cell(trade.peer)) }
+        unsafe { link.peek(trade.signature, trade.span.bytes, self.cell(trade.peer), self.executor.spins) }
     }
 
     /// Gives up a message that has been read, and sends the step's reply to it.
     #[inline(always)]
-    fn finish_taking(&self, mut link: Link<'a, M, F>, result: Span) {
+    fn finish_taking(&self, mut link: Link<'a, M, F>, bytes: u64, result: Span) {
         link.release();
         if self.step.reply != Reply::None {
             let signature =
                 if self.step.reply == Reply::Result { self.signature } else { Signature::ACKNOWLEDGEMENT };
             self.post(&mut link, signature, result);
+        }
+        // Programs repeat their calls. After an exchange, the next message's lines can be had before the peer starts
+        // to poll them. A sender that runs ahead has finished with the lines after those that it is writing.
+        if self.step.reply != Reply::Acknowledge {
+            link.claim_next(bytes);
+        } else if !link.is_bulk(bytes) {
+            link.fetch(1, bytes);
+        } else if self.shape.chunks == 1 {
+            link.fetch_bulk(bytes);
         }
         // SAFETY: a barrier came after `meet`, and another ends the step.
         unsafe { link.save() };
@@ -211,6 +241,20 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
         let bulk = own.bytes > u64::from(executor.port.layout.inline);
         let teams = Teams::new(machine, self.peers());
 
+        let replies = match carry {
+            Carry::Nobody => 0,
+            Carry::All if bulk => self.peers(),
+            _ => 1,
+        };
+        if machine.lane() == 0 {
+            self.enter(SOURCES, rank, own.at);
+            if outputs > 0 {
+                self.enter(DESTINATIONS, 0, self.span(step.to, rank).at);
+            }
+            if replies > 0 && !bulk {
+                self.enter(DESTINATIONS, outputs, self.cell(rank) + lines::CELL_DATA);
+            }
+        }
         let (mut first, mut ready) = (0, true);
         while ready && first < self.peers() {
             if let Some(index) = teams.serves(first, self.peers()) {
@@ -227,20 +271,6 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
                 }
             }
             first += teams.count;
-        }
-        let replies = match carry {
-            Carry::Nobody => 0,
-            Carry::All if bulk => self.peers(),
-            _ => 1,
-        };
-        if machine.lane() == 0 {
-            self.enter(SOURCES, rank, own.at);
-            if outputs > 0 {
-                self.enter(DESTINATIONS, 0, self.span(step.to, rank).at);
-            }
-            if replies > 0 && !bulk {
-                self.enter(DESTINATIONS, outputs, self.cell(rank) + lines::CELL_DATA);
-            }
         }
         if !machine.all(ready) {
             return None;
@@ -278,7 +308,7 @@ impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
             if index.is_some() {
                 let carries =
                     self.step.reply == Reply::Result && self.step.carry.includes(peer, self.shape.root);
-                self.finish_taking(link, if carries { result } else { Span::default() });
+                self.finish_taking(link, bytes, if carries { result } else { Span::default() });
             }
             first += teams.count;
         }

@@ -1,13 +1,11 @@
 //! One step applied to one chunk: who its peers are, which bytes it touches and what its messages say.
 
-use core::mem::offset_of;
-
 use super::Executor;
 use crate::lines;
 use crate::link::Link;
 use crate::{
     Action, Address, Buffer, Buffers, Extent, Fabric, Machine, Operator, Part, Peers, Place, Route, Shape,
-    Signature, Step, Task, Team,
+    Signature, Step, Team,
 };
 
 /// Some bytes of a buffer.
@@ -29,7 +27,6 @@ pub(super) struct Trade {
 /// Holding one is the proof that [`Executor::advance`]'s conditions are met, so its methods are safe.
 pub(super) struct Turn<'e, 'a, M, F> {
     pub(super) executor: &'e Executor<'a, M, F>,
-    task: Address,
     pub(super) shape: &'a Shape,
     pub(super) step: &'a Step,
     pub(super) chunk: u64,
@@ -40,20 +37,15 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
     /// # Safety
     /// As [`Executor::advance`], for as long as the value lives.
     #[inline(always)]
-    pub(super) unsafe fn new(
-        executor: &'e Executor<'a, M, F>,
-        task: Address,
-        shape: &'a Shape,
-        step: &'a Step,
-        chunk: u64,
-    ) -> Self {
+    pub(super) unsafe fn new(executor: &'e Executor<'a, M, F>, step: &'a Step, chunk: u64) -> Self {
+        let shape = &executor.task.schedule.shape;
         let signature = if shape.route == Route::Collective && executor.channel == 0 {
             // SAFETY: the arena is mapped.
             shape.signature.numbered(unsafe { executor.sequence() })
         } else {
             shape.signature
         };
-        Self { executor, task, shape, step, chunk, signature }
+        Self { executor, shape, step, chunk, signature }
     }
 
     /// False if the step's lag puts it before the first chunk or past the last, where it must do nothing.
@@ -63,14 +55,13 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
     }
 
     #[inline(always)]
-    pub(super) fn buffers(&self) -> Buffers {
-        // SAFETY: the task is readable.
-        unsafe { self.executor.machine.load(self.task + offset_of!(Task, buffers) as u64) }
+    pub(super) fn buffers(&self) -> &'a Buffers {
+        &self.executor.task.buffers
     }
 
     #[inline(always)]
     pub(super) fn extent(&self, rank: u32) -> Extent {
-        let extents = self.task.wrapping_add(self.buffers().extents);
+        let extents = self.executor.origin.wrapping_add(self.buffers().extents);
         // SAFETY: a task whose steps use extents has one for each rank.
         unsafe { self.executor.machine.load(extents + u64::from(rank) * size_of::<Extent>() as u64) }
     }
@@ -81,11 +72,11 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
         if self.shape.operator != Operator::PreMulSum {
             return 0;
         }
-        match self.buffers() {
+        match *self.buffers() {
             Buffers { scalar, scalar_at: 0, .. } => scalar,
             // SAFETY: the scalar is one of the task's buffers.
             Buffers { scalar_at, .. } => unsafe {
-                lines::load_word(self.executor.machine, scalar_at, self.shape.data_type.size() as u64)
+                lines::load_bytes(self.executor.machine, scalar_at, self.shape.data_type.size() as u64)
             },
         }
     }
@@ -152,9 +143,17 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
     #[inline(always)]
     pub(super) fn link(&self, team: Team, peer: u32) -> Link<'a, M, F> {
         let Executor { machine, port, channel, .. } = *self.executor;
-        let track = port.layout.track(self.shape.route, channel, port.rank, peer);
         // SAFETY: the port describes this rank's arena, and schedules name only other ranks as peers.
-        unsafe { Link::open(machine, team, &port.layout, port.arena, (port.rank, peer), track) }
+        unsafe {
+            Link::open(
+                machine,
+                team,
+                &port.layout,
+                port.arena,
+                (port.rank, peer),
+                (self.shape.route, channel),
+            )
+        }
     }
 
     /// The scratch memory for `rank`'s inline data.

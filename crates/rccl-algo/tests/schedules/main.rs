@@ -3,6 +3,7 @@
 
 mod node;
 mod orderings;
+mod pairs;
 mod program;
 
 use kernels::{Fabric, Fault, Kind, PeerWrites, Stall};
@@ -63,6 +64,17 @@ proptest! {
         let calls: Vec<_> = runs.into_iter().flat_map(|(call, repeats)| vec![call; repeats]).collect();
         check_results(&Node::new(Alternating, ranks, channels), &calls, &mut random);
         check_results(&Node::new(PeerWrites, ranks, channels), &calls, &mut random);
+    }
+
+    #[test]
+    fn sends_of_any_lengths_cross_intact(
+        lengths in prop::collection::vec(prop::collection::vec(prop_oneof![0..100usize, 0..3000usize], 0..30), 2..4),
+        channels in 1..3u32,
+        mut random in random(),
+    ) {
+        let ranks = lengths.len() as u32;
+        pairs::check(&Node::new(Alternating, ranks, channels), &lengths, &mut random);
+        pairs::check(&Node::new(PeerWrites, ranks, channels), &lengths, &mut random);
     }
 
     #[test]

@@ -91,9 +91,10 @@ impl<F: Fabric> Node<F> {
         }
     }
 
-    fn executor(&self, strand: &Strand) -> Executor<'_, Cpu, F> {
-        let port = &self.ports[strand.rank as usize];
-        Executor { machine: cpu(), fabric: self.fabric, port, scratch: self.scratch, channel: strand.channel }
+    fn executor<'a>(&'a self, strand: &Strand<'a>) -> Executor<'a, Cpu, F> {
+        let (port, task) = (&self.ports[strand.rank as usize], &strand.tasks[0]);
+        let Self { fabric, scratch, .. } = *self;
+        Executor { machine: cpu(), fabric, port, scratch, channel: strand.channel, task, origin: 0, spins: 0 }
     }
 
     /// Runs the strands until none can move, and returns the rank and the diagnosis of each that is left.
@@ -101,7 +102,6 @@ impl<F: Fabric> Node<F> {
     /// # Safety
     /// The tasks' buffers are valid.
     pub(crate) unsafe fn run(&self, mut strands: Vec<Strand>, random: &mut TestRng) -> Vec<(u32, Stall)> {
-        let address = |strand: &Strand| strand.tasks.as_ptr() as Address;
         strands.retain(|strand| !strand.tasks.is_empty());
         // Those from `awake` on have answered `Waiting` since anything last moved.
         let mut awake = strands.len();
@@ -111,7 +111,7 @@ impl<F: Fabric> Node<F> {
             for _ in 0..random.random_range(1..20) {
                 let strand = &mut strands[index];
                 // SAFETY: as this function's own.
-                match unsafe { self.executor(strand).advance(address(strand), &mut strand.cursor) } {
+                match unsafe { self.executor(strand).advance(&mut strand.cursor) } {
                     Progress::Waiting => {
                         awake -= 1;
                         strands.swap(index, awake);
@@ -131,7 +131,7 @@ impl<F: Fabric> Node<F> {
             }
         }
         // SAFETY: the same, and each strand is waiting.
-        let diagnose = |strand| unsafe { self.executor(strand).diagnose(address(strand), &strand.cursor) };
+        let diagnose = |strand| unsafe { self.executor(strand).diagnose(&strand.cursor) };
         strands.iter().map(|strand| (strand.rank, diagnose(strand))).collect()
     }
 }

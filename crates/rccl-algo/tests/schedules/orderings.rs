@@ -151,23 +151,26 @@ fn explore<F: Fabric + Send + Sync + 'static>(fabric: F, calls: &'static [Collec
 fn run_rank<F: Fabric>(node: &Node<F>, memory: &Memory, rank: usize, calls: &[Collective]) -> bool {
     let mut parts: Vec<_> = calls.iter().map(|call| call.part(rank, 2)).collect();
     let mut scratch = vec![0u128; node.ports[rank].layout.scratch_bytes() as usize / 16];
-    let executor = Executor {
-        machine: Weak(memory),
-        fabric: node.fabric,
-        port: &node.ports[rank],
-        scratch: scratch.as_mut_ptr() as Address,
-        channel: 0,
-    };
     for task in &program::tasks(&node.planner(rank as u32), &mut parts) {
-        let (task, mut cursor) = (std::ptr::from_ref(task) as Address, Cursor::default());
+        let executor = Executor {
+            machine: Weak(memory),
+            fabric: node.fabric,
+            port: &node.ports[rank],
+            scratch: scratch.as_mut_ptr() as Address,
+            channel: 0,
+            task,
+            origin: 0,
+            spins: 0,
+        };
+        let mut cursor = Cursor::default();
         loop {
             // SAFETY: the task points into `parts`.
-            match unsafe { executor.advance(task, &mut cursor) } {
+            match unsafe { executor.advance(&mut cursor) } {
                 Progress::Done => break,
                 Progress::Moved => {}
                 Progress::Waiting if calls.len() == 1 && memory.fences => {
                     // SAFETY: the same, and it is waiting.
-                    assert!(!matches!(unsafe { executor.diagnose(task, &cursor) }, Stall::Fault(_)));
+                    assert!(!matches!(unsafe { executor.diagnose(&cursor) }, Stall::Fault(_)));
                     loom::thread::yield_now();
                 }
                 Progress::Waiting => loom::thread::yield_now(),

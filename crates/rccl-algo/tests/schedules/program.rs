@@ -82,7 +82,7 @@ impl Collective {
     }
 }
 
-/// A rank's tasks. They point into `parts`, and must stay in their vector.
+/// A rank's tasks. They point into `parts`.
 pub(crate) fn tasks(planner: &Planner, parts: &mut [Part]) -> Vec<Task> {
     let task = |part: &mut Part| {
         let (input, output) = (part.input.as_ptr() as Address, part.output.as_mut_ptr() as Address);
@@ -91,12 +91,16 @@ pub(crate) fn tasks(planner: &Planner, parts: &mut [Part]) -> Vec<Task> {
             Kind::AlltoAllv => planner.all_to_all_v(&part.operation, &part.extents),
             _ => planner.collective(&part.operation),
         };
-        Task { schedule, buffers: Buffers { input, output, bias, ..Buffers::default() } }
+        Task {
+            schedule,
+            buffers: Buffers {
+                input,
+                output,
+                bias,
+                extents: part.extents.as_ptr() as Address,
+                ..Buffers::default()
+            },
+        }
     };
-    let mut tasks: Vec<_> = parts.iter_mut().map(task).collect();
-    for (task, part) in tasks.iter_mut().zip(parts) {
-        task.buffers.extents =
-            (part.extents.as_ptr() as Address).wrapping_sub(std::ptr::from_ref(task) as Address);
-    }
-    tasks
+    parts.iter_mut().map(task).collect()
 }

@@ -31,6 +31,7 @@ pub(crate) struct Applicant {
     pub(crate) rank: u32,
     pub(crate) size: u32,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) excuse: Option<Error>,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) wants_ticks: bool,
     pub(crate) changed: Arc<Condvar>,
@@ -58,7 +59,9 @@ pub(crate) struct Member {
 impl Member {
     pub(crate) fn apply(network: &mut Network, token: Token, own: Applicant, profile: Profile) -> Self {
         let scope = wire::scope(profile.address);
-        let application = wire::encode(&Application { size: own.size, timeout: own.timeout, profile }).into();
+        let application =
+            Application { size: own.size, timeout: own.timeout, profile, excuse: own.excuse.clone() };
+        let application = wire::encode(&application).into();
         let join = Frame::Join { version: wire::VERSION.into(), rank: own.rank, application };
         let root = Place::Tcp(wire::scoped(own.root, scope));
         let connection = network.dial(root, own.secret, Owner::Member(token), &join);

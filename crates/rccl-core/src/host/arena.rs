@@ -2,15 +2,17 @@
 //! fetches one descriptor and maps once however many peers it has. Fetching it is the proof that they share a node.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
-use kernels::{Address, Budget, Cpu, Fabric, Layout, Machine, Port, Simd, Status};
+use kernels::{Address, Budget, Cpu, Layout, Machine, Port, Simd, Status};
 use rccl_algo::{Planner, Tuning};
 use rccl_bootstrap::Parcel;
-use rccl_device::host::{self, SharedMemory};
+use rccl_device::host::SharedMemory;
 use rccl_env::{CpuFeatures, settings, subsystem};
 
 use super::Engine;
+use super::fabric::SharedCaches;
+use super::lane::Lane;
 use super::runner::Runner;
 use crate::explain::from_device;
 use crate::health::{Health, StatusMemory};
@@ -19,45 +21,6 @@ use crate::{Config, Error, Result};
 
 /// The most ranks of a node. Beyond this the arena's budget leaves slots too small to be of use.
 const MAX_RANKS: u32 = 1024;
-
-/// Memory between CPUs, with a doorbell for ranks that sleep.
-#[derive(Clone, Copy)]
-pub(super) struct SharedCaches;
-
-/// A doorbell holds 0 while its owner is awake; else this, or one more than the rank that it waits for.
-pub(super) const ANY_SENDER: u32 = u32::MAX;
-
-impl Fabric for SharedCaches {
-    const LINE_DEPTH: u64 = 16;
-    const ALTERNATES: bool = true;
-
-    /// No fence separates the message from this load, so a rank that is just falling asleep can be missed. Its
-    /// first sleep is short for that reason.
-    #[inline(always)]
-    fn posted(self, sender: u32, arena: Address) {
-        // SAFETY: the executor has just posted to this arena, so it is mapped.
-        let doorbell = unsafe { doorbell(arena) };
-        let wanted = doorbell.load(Ordering::Relaxed);
-        if wanted != 0 {
-            ring(doorbell, wanted, sender);
-        }
-    }
-}
-
-#[cold]
-fn ring(doorbell: &AtomicU32, wanted: u32, sender: u32) {
-    if (wanted == ANY_SENDER || wanted == sender + 1) && doorbell.swap(0, Ordering::Release) != 0 {
-        host::wake(doorbell);
-    }
-}
-
-/// # Safety
-/// `arena` stays mapped while the reference lives.
-#[inline(always)]
-pub(super) unsafe fn doorbell<'a>(arena: Address) -> &'a AtomicU32 {
-    // SAFETY: the word is aligned, and is only ever used as an atomic.
-    unsafe { AtomicU32::from_ptr((arena + Layout::DOORBELL) as *mut u32) }
-}
 
 impl StatusMemory for Vec<AtomicU64> {
     fn words(&self) -> &[AtomicU64] {
@@ -91,7 +54,7 @@ impl Prepared {
             pair_channels: 1,
             arena: 16 << 20,
             inline: 256,
-            slot: 32 << 10,
+            slot: 64 << 10,
             scratch: u64::MAX,
         };
         let layout = (ranks <= MAX_RANKS)
@@ -148,7 +111,7 @@ impl Prepared {
         );
         let port = Port { arena: arena(rank), status: health.status_address(), rank, layout };
         let planner = Planner { rank, layout, tuning: Tuning::HOST };
-        Ok(Engine::new(Runner::new(memory, port, planner, cpu, crowded, health.clone())))
+        Ok(Engine::new(Runner::new(Lane::new(memory, port, planner, cpu, crowded, health.clone()))))
     }
 }
 

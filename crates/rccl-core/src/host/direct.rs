@@ -14,13 +14,14 @@ use kernels::{Address, Buffers, DataType, Extent, Kind, Operator, Schedule, Task
 use rccl_algo::{Operation, Planner};
 use rccl_device::host::SharedMemory;
 
-use super::runner::{Lane, point_at};
+use super::code::Code;
+use super::lane::Lane;
 use super::{SharedBuffer, arena};
 use crate::explain::from_device;
 use crate::{Call, Error, Result};
 
-/// Below this, data that a rank has just written is faster to hand over through slots.
-pub(crate) const DIRECT_BYTES: u64 = 4 << 20;
+/// Below this, offering the buffers costs about as much as it saves. It is several pages on any system.
+pub(crate) const DIRECT_BYTES: u64 = 512 << 10;
 
 /// The peers' buffers that stay mapped, beyond those of the current call.
 const KEPT_MAPPINGS: usize = 256;
@@ -85,14 +86,15 @@ impl Direct {
     #[inline(never)]
     pub(super) unsafe fn all_reduce(&mut self, lane: &mut Lane, call: &Call) -> Result<()> {
         let (Buffers { input, output, .. }, bytes) = (call.buffers, call.operation.bytes());
-        let (Some(source), Some(target)) =
-            (SharedBuffer::holding(input, bytes), SharedBuffer::holding(output, bytes))
-        else {
+        let share = |at| SharedBuffer::holding(at, bytes).and_then(|buffer| Some((buffer.parcel()?, buffer)));
+        let (Some((first, source)), Some((second, target))) = (share(input), share(output)) else {
             let tasks = self.declining(&lane.planner, call);
             // SAFETY: as this function's own.
-            return tasks.iter().try_for_each(|task| unsafe { lane.complete(task) });
+            return tasks.iter().try_for_each(|task| unsafe { lane.complete(task, Code::GENERAL) });
         };
         let (health, shared) = (lane.health.clone(), [(&source, input), (&target, output)]);
+        health.membership().offer(source.id, first);
+        health.membership().offer(target.id, second);
         // SAFETY: as this function's own.
         let outcome =
             unsafe { self.offer_and_reduce(lane, call, shared) }.map_err(|error| health.raise(error));
@@ -111,9 +113,6 @@ impl Direct {
         shared: [(&Arc<SharedBuffer>, Address); 2],
     ) -> Result<()> {
         let (planner, bytes) = (lane.planner, call.operation.bytes());
-        for (buffer, _) in shared {
-            lane.health.membership().offer(buffer.id, buffer.parcel()?);
-        }
         let offer = shared.map(|(buffer, at)| Window {
             buffer: buffer.id,
             bytes: buffer.bytes(),
@@ -123,9 +122,9 @@ impl Direct {
 
         // SAFETY: the caller vouches for the call's buffers; the others are this value's, or mappings that it keeps.
         unsafe {
-            lane.complete(&self.exchange(&planner, call, &offer))?;
+            lane.complete(&self.exchange(&planner, call, &offer), Code::GENERAL)?;
             if self.offers.iter().any(|[input, _]| input.buffer == 0) {
-                return lane.complete(&staged((0, bytes), true));
+                return lane.complete(&staged((0, bytes), true), Code::GENERAL);
             }
             let page = rustix::param::page_size() as u64;
             let mut middle = part(call, (page, bytes - 2 * page), false, |operation| {
@@ -140,10 +139,10 @@ impl Direct {
                 Ok(Extent { input: input + page, output: output + page, ..Extent::default() })
             });
             let extents = extents.collect::<Result<Vec<_>>>()?;
-            point_at(&mut middle, extents.as_ptr() as Address);
-            lane.complete(&middle)?;
-            lane.complete(&staged((0, page), false))?;
-            lane.complete(&staged((bytes - page, page), true))
+            middle.buffers.extents = extents.as_ptr() as Address;
+            lane.complete(&middle, Code::GENERAL)?;
+            lane.complete(&staged((0, page), false), Code::GENERAL)?;
+            lane.complete(&staged((bytes - page, page), true), Code::GENERAL)
         }
     }
 

@@ -4,17 +4,17 @@
 //! order in which they were made, whatever their streams. With no ticket outstanding, a call goes straight in.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use super::gate::{Gate, Pass};
 use super::runner::Runner;
 use super::wait::LONGEST_SLEEP;
 use crate::health::Health;
 use crate::{Call, Error, Result};
 
 pub(crate) struct Engine {
-    /// `None` once closed. Whoever holds the lock looks at the rank's health often, so it is never held for long
-    /// after an abort.
-    runner: Mutex<Option<Box<Runner>>>,
+    /// `None` once closed. Whoever is inside looks at the rank's health often, so leaves soon after an abort.
+    runner: Gate<Option<Box<Runner>>>,
     health: Arc<Health>,
     issued: AtomicU64,
     /// Changes under `turns`.
@@ -24,7 +24,7 @@ pub(crate) struct Engine {
 }
 
 /// Exclusive use of a rank that has not failed.
-pub(super) struct Running<'a>(MutexGuard<'a, Option<Box<Runner>>>);
+pub(super) struct Running<'a>(Pass<'a, Option<Box<Runner>>>);
 
 impl Running<'_> {
     #[inline(always)]
@@ -33,11 +33,25 @@ impl Running<'_> {
     }
 }
 
+impl Drop for Running<'_> {
+    /// A call that panics leaves its links in an unknown state, and its peers waiting.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        fn fail(runner: &Runner) {
+            runner.health().raise(Error::internal("a call panicked"));
+        }
+        if std::thread::panicking() {
+            self.0.as_deref().into_iter().for_each(fail);
+        }
+    }
+}
+
 impl Engine {
     pub(super) fn new(runner: Runner) -> Self {
         Self {
             health: runner.health().clone(),
-            runner: Mutex::new(Some(Box::new(runner))),
+            runner: Gate::new(Some(Box::new(runner))),
             issued: AtomicU64::new(0),
             served: AtomicU64::new(0),
             turns: Mutex::new(()),
@@ -53,15 +67,16 @@ impl Engine {
 
     /// Whether no work is queued or running.
     pub(crate) fn is_finished(&self) -> bool {
-        self.is_idle() && self.runner.try_lock().is_ok()
+        self.is_idle() && !self.runner.is_held_by_another()
     }
 
     #[inline(always)]
     pub(super) fn enter(&self) -> Result<Running<'_>> {
-        let Ok(guard) = self.runner.lock() else {
-            return Err(self.health.raise(Error::internal("an earlier call panicked")));
+        let Some(pass) = self.runner.try_enter().or_else(|| self.runner.enter()) else {
+            return Err(Error::invalid_usage("a call has interrupted another on the same communicator"));
         };
-        self.health.check().map(|()| Running(guard))
+        self.health.check()?;
+        Ok(Running(pass))
     }
 
     /// Runs one call to its end.
@@ -99,6 +114,8 @@ impl Engine {
     /// Waits for the running call, which the rank's failure ends, and frees the arena. Work that is still queued
     /// fails without touching its buffers.
     pub(crate) fn close(&self) {
-        self.runner.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(mut runner) = self.runner.enter() {
+            runner.take();
+        }
     }
 }

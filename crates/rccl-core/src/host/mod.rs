@@ -1,9 +1,14 @@
 //! The host back end: the calling thread, or a host stream's, runs the executor on memory that the ranks share.
 
 mod arena;
+mod code;
 mod crowding;
 mod direct;
 mod engine;
+mod fabric;
+mod gate;
+mod lane;
+mod plans;
 mod runner;
 mod shared_buffer;
 mod streams;

@@ -1,128 +1,19 @@
-//! Drives a host rank's executor: one call straight through, or a group's queues in turn.
+//! Runs a host rank's calls: one straight through, or a group's queues in turn.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
-use kernels::{Address, Cpu, Cursor, Executor, Kind, Port, Progress, Stall, Task};
-use rccl_algo::Planner;
-use rccl_device::host::SharedMemory;
+use kernels::{Address, Cursor, Progress, Route};
 
-use super::arena::{self, ANY_SENDER, SharedCaches};
+use super::code::Code;
 use super::direct::{self, Direct};
 use super::engine::Running;
+use super::fabric::ANY_SENDER;
+use super::lane::Lane;
+use super::plans::Plans;
 use super::wait::Patience;
 use crate::health::Health;
-use crate::work::{self, Work};
+use crate::work::Work;
 use crate::{Call, Result};
-
-/// All that running a task needs.
-pub(super) struct Lane {
-    _arenas: SharedMemory,
-    port: Port,
-    cpu: Cpu,
-    scratch: Vec<CacheLine>,
-    crowded: bool,
-    pub(super) planner: Planner,
-    pub(super) health: Arc<Health>,
-}
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[expect(dead_code, reason = "the executor reaches it by address")] [u8; 64]);
-
-impl Lane {
-    #[inline(always)]
-    fn executor(&mut self) -> Executor<'_, Cpu, SharedCaches> {
-        let scratch = self.scratch.as_mut_ptr() as Address;
-        Executor { machine: self.cpu, fabric: SharedCaches, port: &self.port, scratch, channel: 0 }
-    }
-
-    #[inline(always)]
-    fn doorbell(&self) -> &AtomicU32 {
-        // SAFETY: the arena is mapped for as long as `self` lives.
-        unsafe { arena::doorbell(self.port.arena) }
-    }
-
-    #[inline(never)]
-    unsafe fn advance(&mut self, task: &Task, cursor: &mut Cursor) -> Progress {
-        // SAFETY: the caller vouches for the task, and has the rank to itself.
-        unsafe { self.executor().advance(std::ptr::from_ref(task) as Address, cursor) }
-    }
-
-    /// The peer that a waiting task needs, if it still needs one; or the reason to stop waiting.
-    #[cold]
-    unsafe fn diagnose(&mut self, task: &Task, cursor: &Cursor) -> Result<Option<u32>> {
-        self.health.check()?;
-        // SAFETY: the caller vouches for the task, which is waiting.
-        match unsafe { self.executor().diagnose(std::ptr::from_ref(task) as Address, cursor) } {
-            Stall::Over => Ok(None),
-            Stall::On(peer) => Ok(Some(peer)),
-            Stall::Fault(fault) => Err(self.health.found(fault)),
-        }
-    }
-
-    /// Runs one task to its end.
-    ///
-    /// # Safety
-    /// The task was planned for this rank, and its buffers are valid.
-    #[inline(always)]
-    pub(super) unsafe fn complete(&mut self, task: &Task) -> Result<()> {
-        let (mut cursor, mut patience) = (Cursor::default(), Patience::new(self.crowded));
-        // SAFETY: as this function's own.
-        let outcome = unsafe {
-            loop {
-                match self.advance(task, &mut cursor) {
-                    Progress::Done => break Ok(()),
-                    Progress::Moved => {
-                        patience.reset(self.doorbell());
-                        self.health.check()?;
-                    }
-                    Progress::Waiting if patience.pause() => {}
-                    Progress::Waiting => match self.diagnose(task, &cursor) {
-                        Ok(Some(peer)) => patience.sleep(self.doorbell(), peer + 1, true),
-                        Ok(None) => {}
-                        Err(error) => break Err(error),
-                    },
-                }
-            }
-        };
-        patience.reset(self.doorbell());
-        outcome
-    }
-}
-
-/// The schedules of recent calls, each in the task that last ran it.
-struct Plans([Option<Task>; Self::SIZE]);
-
-impl Plans {
-    const SIZE: usize = 64;
-
-    #[inline(always)]
-    fn task(&mut self, planner: &Planner, call: &Call) -> &Task {
-        let (signature, root) = (call.operation.signature(), call.operation.root);
-        let key = signature.call ^ signature.count << 20 ^ u64::from(root) << 4 ^ (call.route as u64) << 14;
-        let place =
-            &mut self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::SIZE.ilog2())) as usize];
-        // An AlltoAllv's schedule depends on its extents.
-        let known = place.as_ref().is_some_and(|Task { schedule, .. }| {
-            let shape = &schedule.shape;
-            shape.signature == signature && shape.root == root && shape.route == call.route
-        }) && call.operation.kind != Kind::AlltoAllv;
-        if !known {
-            *place = None;
-        }
-        let task = place.get_or_insert_with(|| work::task(planner, call));
-        task.buffers = call.buffers;
-        point_at(task, call.extents.as_ptr() as Address);
-        task
-    }
-}
-
-/// Tells a task, which must then stay where it is, the address of its extents.
-#[inline(always)]
-pub(super) fn point_at(task: &mut Task, extents: Address) {
-    task.buffers.extents = extents.wrapping_sub(std::ptr::from_ref(task) as Address);
-}
 
 /// A queue's tasks that have yet to end, as indices into the work.
 struct Strand {
@@ -141,22 +32,9 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub(super) fn new(
-        arenas: SharedMemory,
-        port: Port,
-        planner: Planner,
-        cpu: Cpu,
-        crowded: bool,
-        health: Arc<Health>,
-    ) -> Self {
-        let scratch = vec![CacheLine([0; 64]); port.layout.scratch_bytes().div_ceil(64) as usize];
-        Self {
-            lane: Lane { _arenas: arenas, port, cpu, scratch, crowded, planner, health },
-            plans: Plans([None; _]),
-            direct: Direct::new(port.layout.ranks),
-            work: Work::default(),
-            strands: Vec::new(),
-        }
+    pub(super) fn new(lane: Lane) -> Self {
+        let direct = Direct::new(lane.planner.layout.ranks);
+        Self { lane, plans: Plans::EMPTY, direct, work: Work::default(), strands: Vec::new() }
     }
 
     pub(super) fn health(&self) -> &Arc<Health> {
@@ -174,8 +52,28 @@ impl Runner {
             if direct::applies(call, &self.lane.planner) {
                 return self.direct.all_reduce(&mut self.lane, call);
             }
-            self.lane.complete(self.plans.task(&self.lane.planner, call))
+            let (task, code) = self.plans.get(&self.lane.planner, call);
+            self.lane.complete(task, code)
         }
+    }
+
+    /// If `calls` are two, of which one is a send that can leave whole at once, makes it and returns the other.
+    /// That takes the commonest group, an exchange, past the queues.
+    ///
+    /// # Safety
+    /// The calls have been admitted, and their buffers are valid.
+    #[inline(always)]
+    pub(super) unsafe fn send_ahead<'a>(&mut self, calls: &'a [Call]) -> Option<&'a Call> {
+        let [first, second] = calls else { return None };
+        let (send, other) = if first.route == Route::Outward { (first, second) } else { (second, first) };
+        if send.route != Route::Outward || send.is_with_self(self.lane.planner.rank) {
+            return None;
+        }
+        let (task, code) = self.plans.get(&self.lane.planner, send);
+        let whole = task.schedule.shape.chunks == 1;
+        // SAFETY: as this function's own. A send of one chunk that has to wait has done nothing.
+        (whole && unsafe { self.lane.advance(task, code, &mut Cursor::default()) } == Progress::Done)
+            .then_some(other)
     }
 
     /// Makes `calls` the work that [`run_together`] runs.
@@ -185,11 +83,12 @@ impl Runner {
             if direct::applies(call, &lane.planner) {
                 tasks.extend(direct.declining(&lane.planner, call));
             } else {
-                tasks.push(*plans.task(&lane.planner, call));
+                tasks.push(*plans.get(&lane.planner, call).0);
             }
         });
         for task in &mut work.tasks {
-            point_at(task, work.extents.as_ptr().wrapping_add(task.buffers.extents as usize) as Address);
+            task.buffers.extents =
+                work.extents.as_ptr().wrapping_add(task.buffers.extents as usize) as Address;
         }
         strands.clear();
         strands.extend(work.queues.iter().map(|queue| Strand {
@@ -205,7 +104,7 @@ impl Runner {
         let mut progress = Progress::Waiting;
         strands.retain_mut(|strand| {
             // SAFETY: the caller vouches for the loaded calls.
-            match unsafe { lane.advance(&work.tasks[strand.task], &mut strand.cursor) } {
+            match unsafe { lane.advance(&work.tasks[strand.task], Code::GENERAL, &mut strand.cursor) } {
                 Progress::Waiting => return true,
                 Progress::Moved => {}
                 Progress::Done => (strand.task, strand.cursor) = (strand.task + 1, Cursor::default()),
@@ -266,7 +165,7 @@ pub(super) unsafe fn run_together(ranks: &mut [Option<Running<'_>>]) -> Result<(
         } else if stalled {
             patience.sleep(doorbell, ANY_SENDER, unfinished == 1);
         } else {
-            stalled = !patience.pause();
+            stalled = !patience.pause(0);
         }
     }
     outcome

@@ -8,6 +8,7 @@ use rccl_bootstrap::{Parcel, fork_generation};
 use rccl_device::host::SharedMemory;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::process::{Resource, getrlimit};
 
 use crate::explain::from_device;
 use crate::{Error, Result};
@@ -31,7 +32,16 @@ pub(crate) struct SharedBuffer {
 impl SharedBuffer {
     pub(crate) fn new(bytes: usize) -> Result<Arc<Self>> {
         static IDS: AtomicU64 = AtomicU64::new(1);
-        let memory = SharedMemory::create("rccl-buffer", bytes).map_err(from_device)?;
+        // Each holds a descriptor, and most of those are the program's.
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        if buffers().len() as u64 >= limit / 4 {
+            return Err(Error::resource(format!(
+                "shared buffers hold a quarter of the {limit} descriptors allowed"
+            )));
+        }
+        let mut memory = SharedMemory::create("rccl-buffer", bytes).map_err(from_device)?;
+        // A forked child would not get a copy, but the very pages that its parent goes on using.
+        memory.keep_from_children().map_err(from_device)?;
         let id = IDS.fetch_add(1, Ordering::Relaxed);
         let buffer = Arc::new(Self { id, memory, generation: fork_generation(), detached: false.into() });
         buffers().insert(buffer.as_ptr() as u64, Arc::downgrade(&buffer));
@@ -42,7 +52,8 @@ impl SharedBuffer {
     pub(super) fn holding(address: u64, bytes: u64) -> Option<Arc<Self>> {
         let buffer = buffers().range(..=address).next_back()?.1.upgrade()?;
         let inside = address + bytes <= buffer.as_ptr() as u64 + buffer.bytes();
-        (inside && !buffer.detached.load(Ordering::Relaxed)).then_some(buffer)
+        (inside && buffer.generation == fork_generation() && !buffer.detached.load(Ordering::Relaxed))
+            .then_some(buffer)
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
@@ -53,13 +64,10 @@ impl SharedBuffer {
         self.memory.len() as u64
     }
 
-    /// What a peer needs to map the buffer.
-    pub(super) fn parcel(&self) -> Result<Parcel> {
-        let descriptor =
-            self.memory.descriptor().map(|descriptor| descriptor.try_clone_to_owned()).transpose();
-        let descriptor =
-            descriptor.map_err(|error| Error::resource(format!("cannot share a buffer: {error}")))?;
-        Ok(Parcel { bytes: Vec::new(), descriptor })
+    /// What a peer needs to map the buffer, if a descriptor can be had for it.
+    pub(super) fn parcel(&self) -> Option<Parcel> {
+        let descriptor = self.memory.descriptor()?.try_clone_to_owned().ok()?;
+        Some(Parcel { bytes: Vec::new(), descriptor: Some(descriptor) })
     }
 
     /// Swaps the whole pages among `bytes` at `address` for private ones, so that no peer can write there again.

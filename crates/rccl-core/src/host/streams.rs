@@ -62,7 +62,21 @@ struct Job {
 
 impl Job {
     /// Runs the job if this thread is the last to reach it, and otherwise waits for it.
-    unsafe fn attend(&self) -> Result<()> {
+    ///
+    /// After an `earlier` error on the thread's stream, the calls' inputs may be what a failed call left behind.
+    /// Their ranks fail instead of sending that to peers.
+    unsafe fn attend(&self, earlier: Option<&Error>) -> Result<()> {
+        if let Some(earlier) = earlier {
+            for (communicator, ..) in &self.parts {
+                let rank = communicator.rank();
+                let cause = format!(
+                    "rank {rank} did not run a call, because one before it on its stream failed: {}",
+                    earlier.cause()
+                );
+                let error = Error::new(earlier.kind(), earlier.code(), earlier.stage(), cause);
+                communicator.0.health.raise(error.blaming([rank]));
+            }
+        }
         if self.absent.fetch_sub(1, Ordering::AcqRel) > 1 {
             return self.outcome.wait().clone();
         }
@@ -83,21 +97,33 @@ impl Job {
 }
 
 /// Runs the calls of one or more ranks on this thread.
+#[inline(always)]
 unsafe fn run<'a>(mut parts: impl ExactSizeIterator<Item = (&'a Engine, &'a [Call])>) -> Result<()> {
+    if parts.len() == 1
+        && let Some((engine, calls)) = parts.next()
+    {
+        let mut rank = engine.enter()?;
+        let runner = rank.runner();
+        // SAFETY: the caller vouches for the calls. One alone is not with its own rank: it would lack its other half.
+        return unsafe {
+            if let Some(call) = if let [call] = calls { Some(call) } else { runner.send_ahead(calls) } {
+                return runner.run(call);
+            }
+            runner.load(calls);
+            run_together(&mut [Some(rank)])
+        };
+    }
     let mut refusal = Ok(());
-    let mut load = |(engine, calls): (&'a Engine, &[Call])| {
+    let load = |(engine, calls): (&'a Engine, &[Call])| {
         let mut rank = engine.enter().map_err(|error| refusal = Err(error)).ok()?;
         rank.runner().load(calls);
         Some(rank)
     };
-    // SAFETY: the caller vouches for the calls. One alone is not with its own rank, or it would lack its other half.
-    let outcome = unsafe {
-        match (parts.next(), parts.len()) {
-            (Some((engine, [call])), 0) => engine.run(call),
-            (Some(only), 0) => run_together(&mut [load(only)]),
-            (first, _) => run_together(&mut first.into_iter().chain(parts).map(load).collect::<Vec<_>>()),
-        }
-    };
+    // Every thread enters ranks in the same order.
+    let mut parts: Vec<_> = parts.collect();
+    parts.sort_unstable_by_key(|&(engine, _)| std::ptr::from_ref(engine));
+    // SAFETY: the caller vouches for the calls.
+    let outcome = unsafe { run_together(&mut parts.into_iter().map(load).collect::<Vec<_>>()) };
     refusal.and(outcome)
 }
 
@@ -129,14 +155,14 @@ pub(crate) unsafe fn submit(batches: &mut [Batch]) -> Result<()> {
             let job = job.clone();
             match stream {
                 // SAFETY: the caller vouches for the calls until they have run.
-                Stream::Host(stream) => stream.0.enqueue(move || unsafe { job.attend() })?,
+                Stream::Host(stream) => stream.0.enqueue(move |earlier| unsafe { job.attend(earlier) })?,
                 Stream::Null | Stream::Gpu(_) => own = Some(job),
             }
         }
     }
     drop(order);
     // SAFETY: as this function's own.
-    own.map_or(Ok(()), |job| unsafe { job.attend() })
+    own.map_or(Ok(()), |job| unsafe { job.attend(None) })
 }
 
 /// The batches that are joined by shared streams, with those streams.

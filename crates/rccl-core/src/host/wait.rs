@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rccl_device::host;
 
-/// Polls before the first look at the clock; a few microseconds, which covers most waits.
+/// Polls before the first look at the clock.
 const QUICK_POLLS: u32 = 128;
 /// Until this, a thread with a CPU of its own keeps it.
 const SPIN: Duration = Duration::from_micros(30);
@@ -43,9 +43,10 @@ impl Patience {
     }
 
     /// Lets a moment pass. False, at once, if it is time to look for the cause and [`Patience::sleep`].
+    /// The poll that has just failed was repeated `spins` times.
     #[inline(always)]
-    pub(super) fn pause(&mut self) -> bool {
-        self.polls += 1;
+    pub(super) fn pause(&mut self, spins: u32) -> bool {
+        self.polls += 1 + spins;
         if self.polls < QUICK_POLLS && !self.crowded {
             std::hint::spin_loop();
             return true;

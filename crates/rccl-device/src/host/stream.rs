@@ -1,6 +1,6 @@
 //! An ordered queue of work with a thread of its own: what a GPU stream is, for host memory.
 //!
-//! Work runs in the order of submission, also after an error, because peers may be waiting for it. The
+//! Work runs in the order of submission, also after an error, of which it is told. The
 //! queue's lock is never held while work or a callback runs.
 
 use std::any::Any;
@@ -84,19 +84,19 @@ impl<E: Clone + Send + 'static> Stream<E> {
         Ok(Self { shared, owner: getpid() })
     }
 
-    /// Queues `work`. It fails only in a forked child.
-    pub fn enqueue(&self, work: impl FnOnce() -> Result<(), E> + Send + 'static) -> Result<(), E> {
-        self.shared()?.submit(Some(Box::new(|_| work())));
+    /// Queues `work`, which is given the first error since the last [`Self::synchronize`]. It fails only in a
+    /// forked child.
+    pub fn enqueue(&self, work: impl FnOnce(Option<&E>) -> Result<(), E> + Send + 'static) -> Result<(), E> {
+        self.shared()?.submit(Some(Box::new(work)));
         Ok(())
     }
 
-    /// Queues `callback`, which is given the first error since the last [`Self::synchronize`].
+    /// [`Self::enqueue`] for work that cannot fail.
     pub fn callback(&self, callback: impl FnOnce(Option<&E>) + Send + 'static) -> Result<(), E> {
-        self.shared()?.submit(Some(Box::new(|error| {
+        self.enqueue(|error| {
             callback(error);
             Ok(())
-        })));
-        Ok(())
+        })
     }
 
     /// Waits for the work queued so far, then reports and forgets the first error since the last call.

@@ -12,7 +12,7 @@ tests! {
     Everywhere: configs_of_every_age_are_accepted, bad_configs_are_refused, bad_settings_are_refused,
         bad_ranks_and_ids_are_refused;
     Host: absent_ranks_are_listed, a_rank_killed_while_it_waits, a_rank_killed_at_any_point_of_init,
-        ranks_that_disagree, a_late_rank_is_awaited,
+        ranks_that_disagree, one_bad_setting_fails_every_rank, a_late_rank_is_awaited,
         an_id_whose_maker_has_gone, distinct_host_ids_are_refused;
 }
 
@@ -208,4 +208,19 @@ fn distinct_host_ids_are_refused() {
         unsafe { std::env::set_var("NCCL_HOSTID", format!("node-{index}")) };
         Rank::unconnected(index, 2).join(share_id(&id, index == 0)).fails(INVALID_USAGE, &["node"]);
     });
+}
+
+fn one_bad_setting_fails_every_rank() {
+    for (name, value) in [("RCCL_BACKEND", "opencl"), ("RCCL_CONNECT_TIMEOUT", "soon")] {
+        with_id(Processes::new(3), 3, |index, id| {
+            let start = Instant::now();
+            if index == 1 {
+                // SAFETY: this rank has not loaded the library yet, so the process has one thread.
+                unsafe { std::env::set_var(name, value) };
+            }
+            let code = if index == 1 { INVALID_ARGUMENT } else { REMOTE_ERROR };
+            ncclCommInitRank(&mut Comm(0), 3, id, index as i32).fails(code, &["EI0001", name, value]);
+            assert_within(PROMPTLY, start);
+        });
+    }
 }

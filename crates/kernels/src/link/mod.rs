@@ -10,10 +10,15 @@
 //! with no bulk data and [`DEPTH`] for one with. All state is in the arenas, so a replayed launch carries on
 //! from wherever the last one stopped.
 
+mod pool;
+mod slots;
+
 use core::marker::PhantomData;
 
+use pool::{Pool, SHARE};
+
 use crate::lines::{self, Letter};
-use crate::{Address, DEPTH, Fabric, Layout, Machine, Signature, Team};
+use crate::{Address, DEPTH, Fabric, Layout, Machine, Route, Signature, Team};
 
 /// Flags have 32 bits. Every line is rewritten at least this often, so that none is old enough to look new.
 const SWEEP_PERIOD: u64 = 1 << 30;
@@ -21,11 +26,11 @@ const SWEEP_PERIOD: u64 = 1 << 30;
 /// One end's count of messages.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Counters {
-    pub(crate) posted: u64,
-    pub(crate) taken: u64,
+struct Counters {
+    posted: u64,
+    taken: u64,
     /// The peer's messages from `taken` up to this one are acknowledgements.
-    pub(crate) acknowledged: u64,
+    acknowledged: u64,
 }
 
 /// One arena, and the number that a link has in it.
@@ -47,6 +52,14 @@ pub(crate) struct Link<'a, M, F> {
     own: End,
     peer: End,
     counters: Counters,
+    /// Whether the bulk slots are a [`Pool`]'s. If not, the next three fields are unused.
+    pooled: bool,
+    pool: Pool,
+    /// By how much this link's number exceeds that of the first of the pool's two.
+    past_first: u32,
+    higher: bool,
+    /// Where slots alternate, how much of each this rank was the last to read: a byte a slot, in KiB.
+    warm: u64,
     fabric: PhantomData<F>,
 }
 
@@ -60,8 +73,9 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
         layout: &'a Layout,
         arena: Address,
         (rank, peer): (u32, u32),
-        track: u32,
+        (route, channel): (Route, u32),
     ) -> Self {
+        let (track, higher) = (layout.track(route, channel, rank, peer), rank > peer);
         let own = End { arena, link: layout.link(track, rank, peer) };
         // SAFETY: both are in the part of the arena that only this rank uses.
         let (theirs, counters) = unsafe {
@@ -69,7 +83,34 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
             (theirs, machine.load(arena + layout.counters(own.link)))
         };
         let peer = End { arena: theirs, link: layout.link(track, peer, rank) };
-        Self { machine, team, layout, own, peer, counters, fabric: PhantomData }
+        let pooled = F::ALTERNATES && route != Route::Collective;
+        let past_first = track.wrapping_sub(layout.channels) % 2 * (layout.ranks - 1);
+        // SAFETY: the same.
+        let pool = if pooled {
+            unsafe { machine.load(arena + layout.slot_state(own.link - past_first)) }
+        } else {
+            Pool::default()
+        };
+        // SAFETY: the same.
+        let warm = if F::ALTERNATES && !pooled {
+            unsafe { machine.load(arena + layout.slot_state(own.link)) }
+        } else {
+            0
+        };
+        Self {
+            warm,
+            machine,
+            team,
+            layout,
+            own,
+            peer,
+            counters,
+            pooled,
+            pool,
+            past_first,
+            higher,
+            fabric: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -83,40 +124,29 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
         bytes > u64::from(self.layout.inline)
     }
 
-    /// The end that holds message `number` in a ring of `depth`, its index there, and the slots a link.
+    /// Takes the acknowledgements numbered below `until`. False if they have not all arrived.
+    ///
+    /// The last one stands for the others. A peer that had sent data in place of one of them would have had to find
+    /// this rank's acknowledgement of that before it could acknowledge anything more.
     #[inline(always)]
-    fn place(&self, number: u64, outgoing: bool, depth: u64) -> (End, u32, u32) {
-        let (at_receiver, slots) =
-            if F::ALTERNATES { ((number / depth).is_multiple_of(2), depth) } else { (true, 2 * depth) };
-        (if at_receiver == outgoing { self.peer } else { self.own }, (number % slots) as u32, slots as u32)
-    }
-
-    #[inline(always)]
-    fn line_slot(&self, number: u64, outgoing: bool) -> Address {
-        let (end, index, slots) = self.place(number, outgoing, F::LINE_DEPTH);
-        end.arena + self.layout.line_slot(end.link, index, slots)
-    }
-
-    #[inline(always)]
-    fn bulk_slot(&self, number: u64, outgoing: bool) -> Address {
-        let (end, index, slots) = self.place(number, outgoing, DEPTH);
-        end.arena + self.layout.bulk_slot(end.link, index, slots)
-    }
-
-    /// Takes the acknowledgements numbered below `until`. False if one of this lane's share has not arrived.
-    #[inline(always)]
-    unsafe fn take_acknowledgements(&mut self, until: u64) -> bool {
-        let mut number = self.counters.taken + u64::from(self.team.member);
-        while number < until {
-            // SAFETY: the slot is in one of the two arenas.
-            let line = unsafe { self.machine.load_line(self.line_slot(number, false), flag(number)) };
-            if line.is_none_or(|line| line.as_ref().first() != Some(&Signature::ACKNOWLEDGEMENT.call)) {
-                return false;
-            }
-            number += u64::from(self.team.size);
+    unsafe fn take_acknowledgements(&mut self, until: u64, spins: u32) -> bool {
+        if until <= self.counters.taken {
+            return true;
         }
-        self.counters.taken = self.counters.taken.max(until);
-        true
+        self.counters.taken = until;
+        if !self.team.leads() {
+            return true;
+        }
+        // SAFETY: the slot is in this rank's arena.
+        let last =
+            unsafe { lines::poll(self.machine, self.line_slot(until - 1, false), flag(until - 1), spins) };
+        let Some(words) = last.as_ref().map(AsRef::as_ref) else { return false };
+        if self.pooled
+            && let Some(&returned) = words.get(2)
+        {
+            self.pool.acknowledged(returned);
+        }
+        words.first() == Some(&Signature::ACKNOWLEDGEMENT.call)
     }
 
     /// Whether, as far as this lane can tell, a message of `bytes` may be posted.
@@ -124,16 +154,16 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
     /// # Safety
     /// See the type.
     #[inline(always)]
-    pub(crate) unsafe fn has_room(&mut self, bytes: u64) -> bool {
+    pub(crate) unsafe fn has_room(&mut self, bytes: u64, spins: u32) -> bool {
+        let Counters { posted, taken, acknowledged } = self.counters;
         let depth = if self.is_bulk(bytes) { DEPTH } else { F::LINE_DEPTH };
+        if posted < taken + depth {
+            return true;
+        }
+        // Once the lines are full, waiting for half of them reads the peer's memory that much less often.
+        let spare = if depth > DEPTH { depth / 2 } else { 0 };
         // SAFETY: as this method's own.
-        unsafe { self.take_acknowledgements((self.counters.posted + 1).saturating_sub(depth)) }
-    }
-
-    /// Where the bulk data of the next message that this rank posts goes.
-    #[inline(always)]
-    pub(crate) fn outgoing_slot(&self) -> Address {
-        self.bulk_slot(self.counters.posted, true)
+        unsafe { self.take_acknowledgements((posted + 1 - depth + spare).min(acknowledged), spins) }
     }
 
     /// The number of the peer's next message that is not an acknowledgement.
@@ -148,13 +178,19 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
     /// # Safety
     /// See the type. No other team is using `cell`.
     #[inline(always)]
-    pub(crate) unsafe fn peek(&mut self, expected: Signature, bytes: u64, cell: Address) -> Option<Address> {
+    pub(crate) unsafe fn peek(
+        &mut self,
+        expected: Signature,
+        bytes: u64,
+        cell: Address,
+        spins: u32,
+    ) -> Option<Address> {
         let (number, bulk) = (self.awaited(), self.is_bulk(bytes));
         let (slot, inline) = (self.line_slot(number, false), if bulk { 0 } else { bytes });
         // SAFETY: inline data fits a line slot and a cell.
         let arrived = unsafe {
-            self.take_acknowledgements(number)
-                && lines::unpack(self.machine, self.team, slot, flag(number), expected, inline, cell)
+            self.take_acknowledgements(number, spins)
+                && lines::unpack(self.machine, self.team, (slot, flag(number)), expected, inline, cell, spins)
         };
         if !arrived {
             return None;
@@ -166,7 +202,14 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
             // Pairs with the fence in `post`; the caller's vote extends it to the other lanes.
             self.machine.fence();
         }
-        Some(self.bulk_slot(number, false))
+        if !self.pooled {
+            self.set_warm(number, bytes);
+            return Some(self.bulk_slot(number, false));
+        }
+        // SAFETY: the header has just been unpacked.
+        let slot = unsafe { self.machine.load::<u64>(cell + lines::CELL_SCALAR) } as u32 % (2 * SHARE);
+        self.pool.receive(slot, self.higher);
+        Some(self.pooled_slot(slot))
     }
 
     /// The signature of the peer's next message, if it has arrived.
@@ -193,8 +236,16 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
     #[inline(always)]
     pub(crate) unsafe fn post(&mut self, letter: Letter) {
         let bulk = self.is_bulk(letter.bytes);
-        let letter = if bulk { Letter { bytes: 0, ..letter } } else { letter };
+        let mut letter = if bulk { Letter { bytes: 0, ..letter } } else { letter };
+        // A send has no scalar, so that word names the slot.
+        if self.pooled && bulk {
+            letter.scalar = self.pool.next(self.higher).0.into();
+            self.pool.send(letter.scalar as u32);
+        } else if self.pooled {
+            letter.scalar = self.pool.acknowledgement();
+        }
         let number = self.counters.posted;
+        self.set_warm(number, 0);
         let slot = self.line_slot(number, true);
         let sweeps = number % SWEEP_PERIOD < 2 * F::LINE_DEPTH && number >= SWEEP_PERIOD;
         if self.team.leads() {
@@ -238,8 +289,16 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
         if self.team.leads() {
             // SAFETY: only this rank uses its counters, and no lane is reading them.
             unsafe {
-                self.machine.store(self.own.arena + self.layout.counters(self.own.link), self.counters)
-            };
+                self.machine.store(self.own.arena + self.layout.counters(self.own.link), self.counters);
+                if self.pooled {
+                    self.machine.store(
+                        self.own.arena + self.layout.slot_state(self.own.link - self.past_first),
+                        self.pool,
+                    );
+                } else if F::ALTERNATES {
+                    self.machine.store(self.own.arena + self.layout.slot_state(self.own.link), self.warm);
+                }
+            }
         }
     }
 }
@@ -275,12 +334,22 @@ mod tests {
             cpu.store(sender + Layout::ARENAS + 8, receiver);
             let at = |arena, ranks, number| {
                 let counters = Counters { posted: number, taken: number, acknowledged: 0 };
-                Link { counters, ..Link::<_, PeerWrites>::open(cpu, Team::SOLO, &layout, arena, ranks, 0) }
+                Link {
+                    counters,
+                    ..Link::<_, PeerWrites>::open(
+                        cpu,
+                        Team::SOLO,
+                        &layout,
+                        arena,
+                        ranks,
+                        (Route::Collective, 0),
+                    )
+                }
             };
             // Whether a long message seems whole when only its first line has arrived.
             let deceived = |number| {
                 at(sender, (0, 1), number).post(letter(0));
-                at(receiver, (1, 0), number).peek(Signature::default(), 96, data).is_some()
+                at(receiver, (1, 0), number).peek(Signature::default(), 96, data, 0).is_some()
             };
             // The first number with the same flag and the same slot.
             let (old, new) = (100, 100 + (3 << 32));
