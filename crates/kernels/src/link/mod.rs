@@ -52,7 +52,7 @@ pub(crate) struct Link<'a, M, F> {
     own: End,
     peer: End,
     counters: Counters,
-    /// Whether the bulk slots are a [`Pool`]'s. If not, the next three fields are unused.
+    /// Whether the bulk slots are a [`Pool`]'s. If not, the next three fields mean nothing.
     pooled: bool,
     pool: Pool,
     /// By how much this link's number exceeds that of the first of the pool's two.
@@ -84,21 +84,17 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
         };
         let peer = End { arena: theirs, link: layout.link(track, peer, rank) };
         let pooled = F::ALTERNATES && route != Route::Collective;
-        let past_first = track.wrapping_sub(layout.channels) % 2 * (layout.ranks - 1);
+        let past_first = if pooled { (track - layout.channels) % 2 * (layout.ranks - 1) } else { 0 };
+        let state = arena + layout.slot_state(own.link - past_first);
         // SAFETY: the same.
-        let pool = if pooled {
-            unsafe { machine.load(arena + layout.slot_state(own.link - past_first)) }
-        } else {
-            Pool::default()
-        };
-        // SAFETY: the same.
-        let warm = if F::ALTERNATES && !pooled {
-            unsafe { machine.load(arena + layout.slot_state(own.link)) }
-        } else {
-            0
+        let (pool, warm) = unsafe {
+            match (F::ALTERNATES, pooled) {
+                (false, _) => (Pool::default(), 0),
+                (true, true) => (machine.load(state), 0),
+                (true, false) => (Pool::default(), machine.load(state)),
+            }
         };
         Self {
-            warm,
             machine,
             team,
             layout,
@@ -109,6 +105,7 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
             pool,
             past_first,
             higher,
+            warm,
             fabric: PhantomData,
         }
     }
@@ -290,13 +287,11 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
             // SAFETY: only this rank uses its counters, and no lane is reading them.
             unsafe {
                 self.machine.store(self.own.arena + self.layout.counters(self.own.link), self.counters);
+                let state = self.own.arena + self.layout.slot_state(self.own.link - self.past_first);
                 if self.pooled {
-                    self.machine.store(
-                        self.own.arena + self.layout.slot_state(self.own.link - self.past_first),
-                        self.pool,
-                    );
+                    self.machine.store(state, self.pool);
                 } else if F::ALTERNATES {
-                    self.machine.store(self.own.arena + self.layout.slot_state(self.own.link), self.warm);
+                    self.machine.store(state, self.warm);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Abort and Destroy return in bounded time, whatever the rank waits for and whatever became of its peers.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, getpid, kill_process};
@@ -12,6 +13,8 @@ use crate::rig::{Barrier, Job, PROMPTLY, Processes, Slot, assert_within, pause, 
 tests! {
     Everywhere: abort_from_another_thread, abort_with_a_stopped_peer, abort_of_ranks_that_share_a_thread,
         destroy_waits_for_queued_work, destroy_is_bounded, finalize_waits_for_queued_work;
+    Host: abort_from_a_signal_handler;
+    Gpu: destroy_reports_the_fault_that_it_releases;
 }
 
 /// Makes `call` again and again, while another thread aborts after `delay`.
@@ -124,5 +127,40 @@ fn destroy_is_bounded() {
         let _aborted = rank.synchronize();
         assert!(start.elapsed() >= timeout);
         assert_within(timeout + PROMPTLY, start);
+    });
+}
+
+/// The handler runs on the very thread that is waiting in the call.
+fn abort_from_a_signal_handler() {
+    static COMM: OnceLock<Comm> = OnceLock::new();
+    extern "C" fn abort(_: i32) {
+        ncclCommAbort(*COMM.wait()).succeeds();
+    }
+    beside_a_stopped_peer(Job::processes(2), |rank| {
+        let staged = Call::sum(1).stage(rank);
+        COMM.get_or_init(|| rank.comm());
+        // SAFETY: the handler interrupts a thread that is asleep, and `alarm` has no conditions.
+        unsafe {
+            libc::signal(libc::SIGALRM, abort as *const () as usize);
+            libc::alarm(1);
+        }
+        staged.issue().fails(INVALID_USAGE, &["aborted"]);
+        rank.release();
+    });
+}
+
+/// Destroy lets the stream go on past a partial result, so it is this program's last chance to hear of that.
+fn destroy_reports_the_fault_that_it_releases() {
+    let queued = Slot::new();
+    Job::processes(2).each(|rank| {
+        if rank.index == 1 {
+            queued.wait();
+            return rank.abort();
+        }
+        let staged = Call::sum(1000).stage(rank);
+        staged.issue().succeeds();
+        queued.set(());
+        ncclCommDestroy(rank.release()).fails(REMOTE_ERROR, &["rank 1"]);
+        let _released = rank.synchronize();
     });
 }

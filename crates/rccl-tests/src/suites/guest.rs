@@ -8,7 +8,7 @@ use rustix::process::{self, WaitOptions};
 
 use super::resources::{Holdings, status_field};
 use crate::client::nccl::*;
-use crate::client::{Rank, open};
+use crate::client::{Buffer, Rank, Source, open};
 use crate::model::{Call, Kind};
 use crate::rig::{Barrier, Job, PROMPTLY, Processes, Slot, assert_within, die, fork, pause, platform};
 
@@ -16,7 +16,7 @@ tests! {
     Host: nothing_starts_at_load, no_signal_handler_is_installed, signals_do_not_disturb_a_call,
         a_closed_output_raises_no_sigpipe, a_forked_child_is_refused_and_harmless,
         a_forked_child_does_not_hide_a_death, a_forked_child_may_start_afresh, every_name_is_one_library,
-        nothing_named_survives_a_kill, calls_work_in_atexit;
+        a_forked_child_cannot_write_to_a_library_buffer, nothing_named_survives_a_kill, calls_work_in_atexit;
     Everywhere: a_healthy_job_prints_nothing;
 }
 
@@ -100,6 +100,18 @@ fn a_forked_child_is_refused_and_harmless() {
             pause(50);
             staged.complete().succeeds();
             staged.check();
+        }
+    });
+}
+
+/// Small buffers are copied on a fork, and large ones are not inherited.
+fn a_forked_child_cannot_write_to_a_library_buffer() {
+    Job::processes(1).each(|rank| {
+        for length in [4096, 8 << 20] {
+            let buffer = Buffer::new(rank, length, Source::Library);
+            buffer.write(&vec![1; length]);
+            process::waitpid(Some(fork(|| buffer.write(&vec![2; length]))), WaitOptions::empty()).unwrap();
+            assert!(buffer.read() == vec![1; length]);
         }
     });
 }

@@ -30,9 +30,9 @@ fn library_buffers_in_one_process() {
     library_mix().fewer(2).check(&Job::init_all(3));
 }
 
-/// From 4 MiB, ranks reduce straight from and into each other's buffers.
+/// From 512 KiB, ranks reduce straight from and into each other's buffers.
 fn direct_all_reduces() {
-    let mix = Mix { kinds: &[Kind::AllReduce], sizes: 21.9..23.0, calls: 2, batches: 15, ..library_mix() };
+    let mix = Mix { kinds: &[Kind::AllReduce], sizes: 18.9..22.0, calls: 2, batches: 15, ..library_mix() };
     for job in [Job::processes(2), Job::processes(5), Job::shaped(2, 2, 1).streams(1)] {
         mix.check(&job);
     }

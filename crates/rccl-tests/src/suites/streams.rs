@@ -11,7 +11,7 @@ tests! {
     Everywhere: calls_do_not_wait_for_peers, a_call_sees_the_one_before;
     Gpu: a_call_sees_earlier_work_on_its_stream, the_null_stream_serves;
     Host: random_calls_on_host_streams, callbacks_run_in_order, work_outlives_its_host_stream,
-        a_host_stream_reports_a_failure;
+        a_host_stream_reports_a_failure, a_failed_result_is_not_passed_on;
 }
 
 /// Rank 1 makes no call until rank 0 has returned from all of its own, first uses of each link included.
@@ -142,5 +142,26 @@ fn a_host_stream_reports_a_failure() {
         assert_eq!(rank.comm().async_error(), INVALID_USAGE);
         rank.synchronize().succeeds();
         rank.abort();
+    });
+}
+
+/// Rank 0's second call would send whatever its first left behind, to a peer that knows of no failure.
+fn a_failed_result_is_not_passed_on() {
+    let queued = Slot::new();
+    Job::processes(2).streams(1).communicators(2).each(|rank| {
+        let buffer = Buffer::holding(rank, &[1; 8]);
+        let sum =
+            |count, comm| ncclAllReduce(buffer.address, buffer.address, count, INT, SUM, comm, rank.stream());
+        if rank.index == 0 {
+            sum(2, rank.nth_comm(0)).succeeds();
+            sum(2, rank.nth_comm(1)).succeeds();
+            queued.set(());
+            rank.synchronize().fails(REMOTE_ERROR, &["rank 1"]);
+        } else {
+            queued.wait();
+            ncclCommAbort(rank.release()).succeeds();
+            let status = sum(2, rank.nth_comm(1)).and_then(|| rank.synchronize());
+            status.fails(REMOTE_ERROR, &["rank 0 did not run a call"]);
+        }
     });
 }
