@@ -97,7 +97,7 @@ impl Communicator {
                 _ if call.is_with_self(self.0.rank) => self.submit_as_group(call, stream),
                 (Engine::Host(engine), Stream::Null) if engine.is_idle() => engine.run(call),
                 (Engine::Host(_), _) => self.submit_as_group(call, stream),
-                (Engine::Gpu(engine), _) => gpu::submit_one(engine, call, stream),
+                (Engine::Gpu(engine), _) => self.0.inform(gpu::submit_one(engine, call, stream)),
             }
         }
     }
@@ -167,12 +167,13 @@ impl Rank {
         Ok(())
     }
 
+    /// Passes on an `outcome` that is about to be returned to the program.
     #[inline(always)]
-    fn inform(&self, health: Result<()>) -> Result<()> {
-        if health.is_err() {
+    pub(crate) fn inform(&self, outcome: Result<()>) -> Result<()> {
+        if outcome.is_err() && self.health.check().is_err() {
             self.informed.store(true, Ordering::Relaxed);
         }
-        health
+        outcome
     }
 
     /// Waits until no call is unfinished or the communicator has failed. False if `deadline` came first.

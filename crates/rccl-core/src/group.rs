@@ -139,7 +139,9 @@ impl Group {
             batches.sort_by_key(on_host);
             let gpus = batches.partition_point(|batch| !on_host(batch));
             let (gpus, hosts) = batches.split_at_mut(gpus);
-            gpu::submit(gpus).and(if hosts.is_empty() { Ok(()) } else { host::submit(hosts) })
+            let queued = gpu::submit(gpus);
+            let queued = gpus.iter().fold(queued, |queued, batch| batch.communicator.0.inform(queued));
+            queued.and(if hosts.is_empty() { Ok(()) } else { host::submit(hosts) })
         }
     }
 

@@ -138,7 +138,7 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
             && cursor.step == index
         {
             // SAFETY: the caller vouches for the task.
-            if !unsafe { Turn::new(self, step, 0) }.run(&mut cursor.served) {
+            if !unsafe { Turn::new(*self, step, 0) }.run(&mut cursor.served) {
                 return false;
             }
             (cursor.step, cursor.served) = (index + 1, 0);
@@ -184,12 +184,12 @@ impl<'a, M: Machine, F: Fabric> Executor<'a, M, F> {
 
     /// The step at `cursor`. It is no `Option`, whose niche would force the executor into a GPU's local memory.
     #[inline(always)]
-    unsafe fn turn(&self, cursor: &Cursor) -> Turn<'_, 'a, M, F> {
+    unsafe fn turn(&self, cursor: &Cursor) -> Turn<'a, M, F> {
         // SAFETY: the caller vouches for the task, and the cursor is at one of its steps.
         unsafe {
             let step = self.task.schedule.steps.get_unchecked(usize::from(cursor.step));
             let chunk = cursor.turn.checked_sub(step.lag.into()).map_or(u64::MAX, |turn| self.chunk(turn));
-            Turn::new(self, step, chunk)
+            Turn::new(*self, step, chunk)
         }
     }
 }

@@ -16,7 +16,7 @@ const SOURCES: u32 = 0;
 const SCALES: u32 = 1;
 const DESTINATIONS: u32 = 2;
 
-impl<'a, M: Machine, F: Fabric> Turn<'_, 'a, M, F> {
+impl<'a, M: Machine, F: Fabric> Turn<'a, M, F> {
     /// Carries the step on after its first `served` peers. False if it has to wait.
     ///
     /// For a GPU it is optimised alone, and only then inlined into its callers' loops. The other way round,

@@ -25,19 +25,19 @@ pub(super) struct Trade {
 }
 
 /// Holding one is the proof that [`Executor::advance`]'s conditions are met, so its methods are safe.
-pub(super) struct Turn<'e, 'a, M, F> {
-    pub(super) executor: &'e Executor<'a, M, F>,
+pub(super) struct Turn<'a, M, F> {
+    pub(super) executor: Executor<'a, M, F>,
     pub(super) shape: &'a Shape,
     pub(super) step: &'a Step,
     pub(super) chunk: u64,
     pub(super) signature: Signature,
 }
 
-impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
+impl<'a, M: Machine, F: Fabric> Turn<'a, M, F> {
     /// # Safety
     /// As [`Executor::advance`], for as long as the value lives.
     #[inline(always)]
-    pub(super) unsafe fn new(executor: &'e Executor<'a, M, F>, step: &'a Step, chunk: u64) -> Self {
+    pub(super) unsafe fn new(executor: Executor<'a, M, F>, step: &'a Step, chunk: u64) -> Self {
         let shape = &executor.task.schedule.shape;
         let signature = if shape.route == Route::Collective && executor.channel == 0 {
             // SAFETY: the arena is mapped.
@@ -142,7 +142,7 @@ impl<'e, 'a, M: Machine, F: Fabric> Turn<'e, 'a, M, F> {
 
     #[inline(always)]
     pub(super) fn link(&self, team: Team, peer: u32) -> Link<'a, M, F> {
-        let Executor { machine, port, channel, .. } = *self.executor;
+        let Executor { machine, port, channel, .. } = self.executor;
         // SAFETY: the port describes this rank's arena, and schedules name only other ranks as peers.
         unsafe {
             Link::open(

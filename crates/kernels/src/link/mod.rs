@@ -137,7 +137,8 @@ impl<'a, M: Machine, F: Fabric> Link<'a, M, F> {
         // SAFETY: the slot is in this rank's arena.
         let last =
             unsafe { lines::poll(self.machine, self.line_slot(until - 1, false), flag(until - 1), spins) };
-        let Some(words) = last.as_ref().map(AsRef::as_ref) else { return false };
+        let Some(last) = last else { return false };
+        let words = last.as_ref();
         if self.pooled
             && let Some(&returned) = words.get(2)
         {
