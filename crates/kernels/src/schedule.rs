@@ -178,6 +178,8 @@ pub struct Shape {
     pub operator: Operator,
     /// Whether the output is too large to be worth caching.
     pub streaming: bool,
+    /// Whether a call in place reads its output before it writes it, which brings it into the cache anyway.
+    pub rereads: bool,
     /// Whether a collective begins here, and so enters the history.
     pub opens: bool,
     /// Whether a collective ends here, and so advances the sequence number.

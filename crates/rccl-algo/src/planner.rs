@@ -168,6 +168,7 @@ impl Planner {
             data_type: operation.data_type,
             operator: operation.operator,
             streaming: total >= self.tuning.streaming,
+            rereads: !matches!(operation.kind, Kind::Broadcast | Kind::AllGather | Kind::Gather),
             opens: route == Route::Collective,
             closes: route == Route::Collective,
         }

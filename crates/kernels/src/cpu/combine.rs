@@ -82,7 +82,7 @@ unsafe fn sweep<F: Format, R: Register, const N: usize, K: Ranges>() -> impl FnO
             start,
             end,
             tile,
-            ranges.job().streaming < 2,
+            ranges.job().streaming == 0,
             #[inline(always)]
             |at| {
                 reduce::<F, R, N>(&ranges, rule, Tile { at, start, streaming: ranges.job().streaming });

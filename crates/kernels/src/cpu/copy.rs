@@ -5,6 +5,10 @@ use super::register::{CACHE_LINE, Register, end_streaming, with_register};
 use super::{Simd, pointer};
 use crate::{Address, Copying};
 
+/// From about this length the C library copies with `rep movsb`, which on some processors crawls unless its two
+/// ranges are aligned alike.
+const STRING_COPY: u64 = 2048;
+
 /// # Safety
 /// The job is valid, and the processor supports `simd`.
 #[inline(always)]
@@ -14,7 +18,9 @@ pub(super) unsafe fn run(simd: Simd, job: Copying) {
         if job.streaming {
             by_lines::<true>(simd, job.from, job.to, job.bytes);
             end_streaming();
-        } else if job.bytes >= TWO_RUNS {
+        } else if job.bytes >= TWO_RUNS
+            || job.bytes >= STRING_COPY && !(job.from ^ job.to).is_multiple_of(CACHE_LINE)
+        {
             by_lines::<false>(simd, job.from, job.to, job.bytes)
         } else {
             cached(job.from, job.to, job.bytes)
@@ -44,7 +50,7 @@ unsafe fn by_lines<const STREAMING: bool>(simd: Simd, from: Address, to: Address
                     start,
                     end,
                     TILE,
-                    true,
+                    !STREAMING,
                     #[inline(always)]
                     |tile| {
                         for at in (0..TILE / R::BYTES).map(|index| tile + index * R::BYTES) {

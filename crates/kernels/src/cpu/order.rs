@@ -2,7 +2,8 @@
 //!
 //! Lines that another core has just written arrive slowly, and a processor fetches only so far ahead of one run of
 //! addresses. Taking turns between the two halves of a range keeps twice as many on their way. Stores that bypass
-//! the caches suffer instead, once they form more than two runs.
+//! the caches must stay in one run: a load from one half at a page offset just stored to in the other waits for
+//! that store to reach memory, which is up to nine times slower.
 
 /// The least bytes for which two runs pay.
 pub(super) const TWO_RUNS: u64 = 16_000;

@@ -48,7 +48,7 @@ impl<'a, M: Machine, F: Fabric> Turn<'a, M, F> {
 
     #[inline(always)]
     fn copy(&self, team: Team, Span { at, bytes }: Span, to: Address) {
-        let streaming = self.shape.streaming;
+        let streaming = self.streams();
         // SAFETY: both ranges are this chunk of a buffer, or a slot or cell that holds a chunk.
         unsafe { self.executor.machine.copy(Copying { from: at, to, bytes, streaming, team }) }
     }
@@ -201,7 +201,7 @@ impl<'a, M: Machine, F: Fabric> Turn<'a, M, F> {
             bias: if buffers.bias == 0 { 0 } else { buffers.bias + (own.at - buffers.input) },
             destinations: Table { at: self.table(DESTINATIONS), len: destinations },
             bytes: own.bytes,
-            streaming: if self.shape.streaming { streaming } else { 0 },
+            streaming: if self.streams() { streaming } else { 0 },
         };
         // SAFETY: the tables name this chunk of buffers, and slots and cells that hold a chunk. A slot that is
         // both read and written is so at the same offsets.

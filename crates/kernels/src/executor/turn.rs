@@ -66,6 +66,13 @@ impl<'a, M: Machine, F: Fabric> Turn<'a, M, F> {
         unsafe { self.executor.machine.load(extents + u64::from(rank) * size_of::<Extent>() as u64) }
     }
 
+    /// Whether the output is written past the caches.
+    #[inline(always)]
+    pub(super) fn streams(&self) -> bool {
+        let in_place = || self.buffers().output.wrapping_sub(self.buffers().input) < self.shape.total;
+        self.shape.streaming && !(self.shape.rereads && in_place())
+    }
+
     /// This rank's PreMulSum scalar.
     #[inline(always)]
     pub(super) fn scalar(&self) -> u64 {
