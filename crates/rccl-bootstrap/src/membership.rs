@@ -3,9 +3,9 @@
 //! A forked child has none of its parent's members, so there a membership behaves as one that has left.
 
 use std::sync::{Arc, Condvar};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rccl_diag::{Error, Result};
+use rccl_diag::{Code, Error, Kind, Result, Stage};
 use rccl_env::{settings, subsystem};
 
 use crate::member::{Applicant, Member};
@@ -70,8 +70,9 @@ fn apply(
         changed: changed.clone(),
     };
     let token = service::start(|router| router.add_member(applicant, host, card))?;
-    let mut membership = Membership { token, changed, roster: Arc::new([]) };
-    membership.roster = membership.wait(|member, _| member.poll_roster())?;
+    let mut membership = Membership { token, changed, roster: Arc::new([]), timeout };
+    membership.roster = service::wait(token, &membership.changed, None, |member, _| member.poll_roster())
+        .ok_or_else(left)??;
     tracing::info!(target: subsystem::BOOTSTRAP, "rank {rank} of {size} has met the others at {root}");
     let cards = membership.roster.iter().map(|profile| profile.card.to_vec()).collect();
     Ok((membership, cards))
@@ -80,11 +81,12 @@ fn apply(
 /// A rank's place among the others. Dropping it leaves as [`Departure::Aborted`].
 ///
 /// Its waits end with an error when a rank that they need departs, when any member announces an
-/// error, or when another thread calls [`leave`](Self::leave).
+/// error, when another thread calls [`leave`](Self::leave), or after `RCCL_CONNECT_TIMEOUT`.
 pub struct Membership {
     token: Token,
     changed: Arc<Condvar>,
     roster: Arc<[Profile]>,
+    timeout: Option<Duration>,
 }
 
 impl Membership {
@@ -98,7 +100,7 @@ impl Membership {
         wire::check_payload(&part)?;
         service::act(self.token, |member, network| member.start_gather(network, part.into()))
             .ok_or_else(left)??;
-        Ok(self.wait(|member, _| member.poll_gather())?.iter().map(|part| part.to_vec()).collect())
+        Ok(self.wait(None, |member, _| member.poll_gather())?.iter().map(|part| part.to_vec()).collect())
     }
 
     /// Tells every other member of an error. It is written before this returns, without waiting.
@@ -120,7 +122,7 @@ impl Membership {
     pub fn fetch(&self, rank: u32, key: u64) -> Result<Parcel> {
         let ticket = service::act(self.token, |member, network| member.start_fetch(network, rank, key))
             .ok_or_else(left)??;
-        self.wait(|member, network| member.poll_fetch(network, ticket))
+        self.wait(Some(rank), |member, network| member.poll_fetch(network, ticket))
     }
 
     /// Tells the others that this rank is going, and waits for none of them. Only the first call counts.
@@ -128,8 +130,23 @@ impl Membership {
         service::leave(self.token, how);
     }
 
-    fn wait<T>(&self, poll: impl FnMut(&mut Member, &mut Network) -> Option<Result<T>>) -> Result<T> {
-        service::wait(self.token, &self.changed, poll).ok_or_else(left)?
+    /// Waits for an answer from `rank`, or else from all.
+    fn wait<T>(
+        &self,
+        rank: Option<u32>,
+        mut poll: impl FnMut(&mut Member, &mut Network) -> Option<Result<T>>,
+    ) -> Result<T> {
+        let deadline = self.timeout.map(|limit| Instant::now() + limit);
+        let overdue = || {
+            let who =
+                rank.map_or("some rank".into(), |rank| format!("rank {rank} ({})", self.describe(rank)));
+            let cause = format!("{who} has joined, but did not set up its links within RCCL_CONNECT_TIMEOUT");
+            Err(Error::new(Kind::Timeout, Code::LinkSetup, Stage::LinkTimeout, cause).blaming(rank))
+        };
+        let answer = service::wait(self.token, &self.changed, deadline, |member, network| {
+            poll(member, network).or_else(|| deadline.is_some_and(|at| at <= Instant::now()).then(overdue))
+        });
+        answer.ok_or_else(left)?
     }
 }
 

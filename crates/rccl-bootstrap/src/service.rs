@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 use rccl_diag::{Error, Result};
@@ -75,13 +75,17 @@ fn act_locked<T>(
 pub(crate) fn wait<T>(
     token: Token,
     changed: &Condvar,
+    wake_at: Option<Instant>,
     mut poll: impl FnMut(&mut Member, &mut Network) -> Option<T>,
 ) -> Option<T> {
     let mut guard = lock();
     loop {
         match act_locked(&mut guard, token, &mut poll)? {
             Some(result) => return Some(result),
-            None => guard = changed.wait(guard).unwrap_or_else(PoisonError::into_inner),
+            None => {
+                let nap = wake_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+                guard = changed.wait_timeout(guard, nap).unwrap_or_else(PoisonError::into_inner).0;
+            }
         }
     }
 }

@@ -89,11 +89,12 @@ impl Health {
     /// Fails the communicator on every rank. Returns the first error.
     pub(crate) fn raise(&self, error: Error) -> Error {
         self.record(|| {
-            self.print(&error);
             // Before the error can be seen here: whoever sees it may abort, and peers must hear the cause first.
             if let Some(membership) = self.membership.get() {
                 membership.announce(error.clone());
             }
+            // Second, since a full pipe can hold it up.
+            self.print(&error);
             error
         })
     }

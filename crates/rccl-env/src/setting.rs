@@ -84,10 +84,15 @@ impl fmt::Display for Source {
 
 /// A value that a setting does not accept.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{name}={value:?} (from {origin}) is not valid: expected {expected}")]
+#[error("{name}={} (from {origin}) is not valid: expected {expected}", shown(value))]
 pub struct SettingError {
     name: &'static str,
     value: String,
     origin: Source,
     expected: String,
+}
+
+/// A long value is left out: a slightly damaged unique id would still give away the job's secret.
+fn shown(value: &str) -> String {
+    if value.len() > 128 { format!("<{} bytes>", value.len()) } else { format!("{value:?}") }
 }

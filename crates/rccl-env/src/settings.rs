@@ -60,7 +60,7 @@ table! {
     /// Names this process's node. Ranks with different values count as being on different nodes.
     HOSTID: Option<String> = "NCCL_HOSTID", format::TEXT, "";
 
-    /// How long a rank waits at init for the others. The error lists the absent ranks; a wait that
+    /// How long a rank waits at init for the others to join, and then for their memory. The error lists the absent ranks; a wait that
     /// lasts 120 s prints them and goes on.
     CONNECT_TIMEOUT: Option<Duration> = "RCCL_CONNECT_TIMEOUT" | "HCCL_CONNECT_TIMEOUT", format::TIMEOUT, "900";
 

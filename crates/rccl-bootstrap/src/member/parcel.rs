@@ -69,6 +69,8 @@ impl Member {
     pub(crate) fn offer(&mut self, network: &mut Network, key: u64, parcel: Parcel) {
         for (token, _) in self.parcels.requests.extract_if(|_, wanted| *wanted == key) {
             hand_over(network, token, &parcel);
+            // Each answer holds a copy of the descriptor until it is written.
+            network.flush();
         }
         self.parcels.offers.insert(key, parcel);
     }

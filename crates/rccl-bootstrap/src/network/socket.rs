@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt};
@@ -32,8 +33,13 @@ impl Place {
         };
         let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
         if family != AddressFamily::UNIX {
-            // Accepted sockets inherit this from their listener.
+            // Accepted sockets inherit these from their listener.
             sockopt::set_tcp_nodelay(&socket, true)?;
+            // A peer that dies after its address has been taken away can send no word of it. The kernel answers
+            // these probes for a stopped process too.
+            sockopt::set_socket_keepalive(&socket, true)?;
+            sockopt::set_tcp_keepidle(&socket, Duration::from_secs(30))?;
+            sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(30))?;
         }
         Ok((socket, address))
     }

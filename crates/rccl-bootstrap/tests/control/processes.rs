@@ -143,6 +143,17 @@ fn a_failed_meeting_names_the_culprit() {
 }
 
 #[test]
+fn a_rank_that_joins_and_goes_no_further_is_not_awaited_for_ever() {
+    let ranks = [(); 2].map(|()| Process::start(&[("RCCL_CONNECT_TIMEOUT", "1")]));
+    let id = ranks[0].ask("id");
+    ranks.iter().enumerate().for_each(|(rank, process)| process.tell(&format!("join {id} {rank} 2")));
+    ranks.iter().for_each(|process| assert_eq!(process.line(), "ok"));
+    let line = ranks[1].ask("fetch");
+    assert!(line.contains("EI0006") && line.ends_with("(culprit: rank 0)"), "{line}");
+    assert!(ranks[1].ask("gather").contains("EI0006"));
+}
+
+#[test]
 fn an_unknown_interface_lists_those_present() {
     let line = Process::start(&[("NCCL_SOCKET_IFNAME", "=absent0")]).ask("id");
     assert!(line.contains("EI0001: NCCL_SOCKET_IFNAME") && line.contains("lo 127.0.0.1"), "{line}");

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use rccl_bootstrap::{Parcel, fork_generation};
+use rccl_bootstrap::Parcel;
 use rccl_device::host::SharedMemory;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Pid, Resource, getpid, getrlimit};
 
 use crate::explain::from_device;
 use crate::{Error, Result};
@@ -24,7 +24,7 @@ pub(crate) struct SharedBuffer {
     /// Never 0, and never used again in this process.
     pub(super) id: u64,
     memory: SharedMemory,
-    generation: u64,
+    owner: Pid,
     /// Set once some of the pages are no longer those that peers map.
     detached: AtomicBool,
 }
@@ -43,7 +43,7 @@ impl SharedBuffer {
         // A forked child would not get a copy, but the very pages that its parent goes on using.
         memory.keep_from_children().map_err(from_device)?;
         let id = IDS.fetch_add(1, Ordering::Relaxed);
-        let buffer = Arc::new(Self { id, memory, generation: fork_generation(), detached: false.into() });
+        let buffer = Arc::new(Self { id, memory, owner: getpid(), detached: false.into() });
         buffers().insert(buffer.as_ptr() as u64, Arc::downgrade(&buffer));
         Ok(buffer)
     }
@@ -52,8 +52,7 @@ impl SharedBuffer {
     pub(super) fn holding(address: u64, bytes: u64) -> Option<Arc<Self>> {
         let buffer = buffers().range(..=address).next_back()?.1.upgrade()?;
         let inside = address + bytes <= buffer.as_ptr() as u64 + buffer.bytes();
-        (inside && buffer.generation == fork_generation() && !buffer.detached.load(Ordering::Relaxed))
-            .then_some(buffer)
+        (inside && buffer.owner == getpid() && !buffer.detached.load(Ordering::Relaxed)).then_some(buffer)
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
@@ -92,7 +91,7 @@ impl Drop for SharedBuffer {
         buffers().remove(&(self.as_ptr() as u64));
         // Peers may keep their mappings for a while, so the pages are given back by hand; but a forked child leaves
         // them to its parent. If that fails they go with the last mapping.
-        if self.generation == fork_generation()
+        if self.owner == getpid()
             && let Some(descriptor) = self.memory.descriptor()
         {
             let _ = fallocate(
