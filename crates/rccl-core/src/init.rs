@@ -184,8 +184,8 @@ fn connect(prepared: Prepared, rank: u32, cards: &[Vec<u8>], health: &Arc<Health
     }
     let engine = match prepared {
         Prepared::Host(prepared) => {
-            let crowded = cards[rank as usize].cpus.is_crowded_by(cards.iter().map(|card| &card.cpus));
-            Engine::Host(prepared.connect(rank, crowded, health)?)
+            let crowding = cards[rank as usize].cpus.crowding(cards.iter().map(|card| &card.cpus));
+            Engine::Host(prepared.connect(rank, crowding, health)?)
         }
         Prepared::Gpu(prepared) => {
             let cards: Option<Vec<_>> = cards.into_iter().map(|card| card.gpu).collect();

@@ -11,6 +11,7 @@ use rccl_device::host::SharedMemory;
 use rccl_env::{CpuFeatures, settings, subsystem};
 
 use super::Engine;
+use super::crowding::Crowding;
 use super::fabric::SharedCaches;
 use super::lane::Lane;
 use super::runner::Runner;
@@ -82,7 +83,7 @@ impl Prepared {
         Ok(Self { layout, cpu })
     }
 
-    pub(crate) fn connect(self, rank: u32, crowded: bool, health: &Arc<Health>) -> Result<Engine> {
+    pub(crate) fn connect(self, rank: u32, crowding: Crowding, health: &Arc<Health>) -> Result<Engine> {
         let Self { layout, cpu } = self;
         let stride = (layout.bytes as usize).next_multiple_of(rustix::param::page_size());
         let bytes = stride * layout.ranks as usize;
@@ -107,11 +108,11 @@ impl Prepared {
             "rank {rank} maps an arena of {} KiB, reduces with {:?}, and {} while it waits",
             layout.bytes >> 10,
             cpu.simd(),
-            if crowded { "yields, since ranks outnumber CPUs," } else { "spins briefly" }
+            if crowding.alone { "yields, since ranks outnumber CPUs," } else { "spins briefly" }
         );
         let port = Port { arena: arena(rank), status: health.status_address(), rank, layout };
         let planner = Planner { rank, layout, tuning: Tuning::HOST };
-        Ok(Engine::new(Runner::new(Lane::new(memory, port, planner, cpu, crowded, health.clone()))))
+        Ok(Engine::new(Runner::new(Lane::new(memory, port, planner, cpu, crowding, health.clone()))))
     }
 }
 

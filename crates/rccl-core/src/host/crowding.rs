@@ -7,6 +7,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Cpus([u64; CpuSet::MAX_CPU / 64]);
 
+/// Whether a rank's CPUs are crowded.
+#[derive(Clone, Copy)]
+pub(crate) struct Crowding {
+    /// With one thread a rank.
+    pub(super) alone: bool,
+    /// With a stream's thread beside each rank's own.
+    pub(super) with_streams: bool,
+}
+
 impl Cpus {
     /// Where the kernel's mask is too large to read, there are CPUs enough.
     pub(crate) fn of_this_thread() -> Self {
@@ -16,14 +25,15 @@ impl Cpus {
         }))
     }
 
-    /// Whether the ranks that share a CPU with this one, itself included, are more than their CPUs together.
-    pub(crate) fn is_crowded_by<'a>(&self, all: impl Iterator<Item = &'a Self>) -> bool {
+    /// How the ranks that share a CPU with this one, itself included, compare with their CPUs together.
+    pub(crate) fn crowding<'a>(&self, all: impl Iterator<Item = &'a Self>) -> Crowding {
         let (mut union, mut ranks) = (self.0, 0u32);
         for other in all.filter(|other| self.0.iter().zip(other.0).any(|(ours, theirs)| ours & theirs != 0)) {
             union.iter_mut().zip(other.0).for_each(|(union, theirs)| *union |= theirs);
             ranks += 1;
         }
-        ranks > union.iter().map(|word| word.count_ones()).sum()
+        let cpus: u32 = union.iter().map(|word| word.count_ones()).sum();
+        Crowding { alone: ranks > cpus, with_streams: 2 * ranks > cpus }
     }
 }
 
@@ -34,7 +44,7 @@ mod tests {
     fn crowded(masks: &[u64]) -> Vec<bool> {
         let all: Vec<_> =
             masks.iter().map(|&mask| Cpus(std::array::from_fn(|i| if i == 0 { mask } else { 0 }))).collect();
-        all.iter().map(|cpus| cpus.is_crowded_by(all.iter())).collect()
+        all.iter().map(|cpus| cpus.crowding(all.iter()).alone).collect()
     }
 
     #[test]

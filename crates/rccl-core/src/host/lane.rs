@@ -9,6 +9,7 @@ use rccl_algo::Planner;
 use rccl_device::host::SharedMemory;
 
 use super::code::{Code, Context};
+use super::crowding::Crowding;
 use super::fabric;
 use super::wait::Patience;
 use crate::Result;
@@ -25,6 +26,7 @@ struct CacheLine(#[expect(dead_code, reason = "the executor reaches it by addres
 pub(super) struct Lane {
     context: Context,
     pub(super) crowded: bool,
+    crowding: Crowding,
     pub(super) planner: Planner,
     pub(super) health: Arc<Health>,
     _memory: (SharedMemory, Vec<CacheLine>),
@@ -36,13 +38,18 @@ impl Lane {
         port: Port,
         planner: Planner,
         cpu: Cpu,
-        crowded: bool,
+        crowding: Crowding,
         health: Arc<Health>,
     ) -> Self {
         let mut scratch = vec![CacheLine([0; 64]); port.layout.scratch_bytes().div_ceil(64) as usize];
         let paths = vec![Cell::default(); port.layout.ranks as usize].into();
         let context = Context { port, cpu, scratch: scratch.as_mut_ptr() as Address, paths };
-        Self { context, crowded, planner, health, _memory: (arenas, scratch) }
+        Self { context, crowded: crowding.alone, crowding, planner, health, _memory: (arenas, scratch) }
+    }
+
+    /// Notes that the program runs this rank's calls on streams, as its peers probably do.
+    pub(super) fn count_stream_threads(&mut self) {
+        self.crowded = self.crowding.with_streams;
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ struct Strand {
 
 /// A host rank's data plane.
 pub(super) struct Runner {
-    lane: Lane,
+    pub(super) lane: Lane,
     plans: Plans,
     direct: Direct,
     work: Work,

@@ -82,6 +82,9 @@ impl Job {
         }
         for (communicator, _, ticket) in &self.parts {
             engine(communicator).await_turn(*ticket);
+            if let Ok(mut rank) = engine(communicator).enter() {
+                rank.runner().lane.count_stream_threads();
+            }
         }
         // A panic must not leave the other threads, or later tickets, waiting.
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
