@@ -14,7 +14,7 @@ use crate::validate::validate;
 use crate::{Call, Error, Group, HostStream, Result, gpu, host};
 
 /// What orders a call among a program's other work.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub enum Stream {
     /// On the host, the call returns once it is complete. On a GPU, the default stream.
     #[default]

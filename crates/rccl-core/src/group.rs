@@ -45,18 +45,6 @@ impl Batch {
     }
 }
 
-impl PartialEq for Stream {
-    #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Null, Self::Null) => true,
-            (Self::Host(a), Self::Host(b)) => a == b,
-            (Self::Gpu(a), Self::Gpu(b)) => a == b,
-            _ => false,
-        }
-    }
-}
-
 impl Group {
     /// A group with no calls.
     pub const fn new() -> Self {

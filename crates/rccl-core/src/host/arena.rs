@@ -87,8 +87,9 @@ impl Prepared {
         let Self { layout, cpu } = self;
         let stride = (layout.bytes as usize).next_multiple_of(rustix::param::page_size());
         let bytes = stride * layout.ranks as usize;
-        let mut memory = if rank == 0 {
+        let memory = if rank == 0 {
             let mut memory = SharedMemory::create("rccl-arenas", bytes).map_err(from_device)?;
+            memory.keep_from_children().map_err(from_device)?;
             health
                 .membership()
                 .offer(ARENA, Parcel { bytes: Vec::new(), descriptor: memory.take_descriptor() });
@@ -96,7 +97,6 @@ impl Prepared {
         } else {
             open(health.membership().fetch(0, ARENA)?, bytes)?
         };
-        memory.keep_from_children().map_err(from_device)?;
 
         let arena = |rank: u32| memory.as_ptr() as Address + u64::from(rank) * stride as u64;
         for peer in 0..layout.ranks {
@@ -122,5 +122,6 @@ pub(super) fn open(parcel: Parcel, bytes: usize) -> Result<SharedMemory> {
         parcel.descriptor.ok_or_else(|| Error::internal("a peer offered memory with no descriptor"))?;
     let mut memory = SharedMemory::open(descriptor, bytes).map_err(from_device)?;
     memory.take_descriptor();
+    memory.keep_from_children().map_err(from_device)?;
     Ok(memory)
 }

@@ -17,7 +17,6 @@ use rccl_device::host::SharedMemory;
 use super::code::Code;
 use super::lane::Lane;
 use super::{SharedBuffer, arena};
-use crate::explain::from_device;
 use crate::{Call, Error, Result};
 
 /// Below this, offering the buffers costs about as much as it saves. It is several pages on any system.
@@ -156,12 +155,7 @@ impl Direct {
         let known = self.mappings.iter().rposition(|(known, _)| *known == key);
         let memory = match known.and_then(|position| self.mappings.remove(position)) {
             Some((_, memory)) => memory,
-            None => {
-                let parcel = lane.health.membership().fetch(rank, window.buffer)?;
-                let mut memory = arena::open(parcel, window.bytes as usize)?;
-                memory.keep_from_children().map_err(from_device)?;
-                memory
-            }
+            None => arena::open(lane.health.membership().fetch(rank, window.buffer)?, window.bytes as usize)?,
         };
         let address = memory.as_ptr() as Address + window.offset;
         self.mappings.push_back((key, memory));
