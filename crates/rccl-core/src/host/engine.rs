@@ -24,12 +24,16 @@ pub(crate) struct Engine {
 }
 
 /// Exclusive use of a rank that has not failed.
-pub(super) struct Running<'a>(Pass<'a, Option<Box<Runner>>>);
+pub(super) struct Running<'a> {
+    pass: Pass<'a, Option<Box<Runner>>>,
+    /// Whether the call was made by a program that was already unwinding.
+    was_panicking: bool,
+}
 
 impl Running<'_> {
     #[inline(always)]
     pub(super) fn runner(&mut self) -> &mut Runner {
-        self.0.as_mut().expect("a rank fails before it is closed")
+        self.pass.as_mut().expect("a rank fails before it is closed")
     }
 }
 
@@ -41,8 +45,8 @@ impl Drop for Running<'_> {
         fn fail(runner: &Runner) {
             runner.health().raise(Error::internal("a call panicked"));
         }
-        if std::thread::panicking() {
-            self.0.as_deref().into_iter().for_each(fail);
+        if std::thread::panicking() && !self.was_panicking {
+            self.pass.as_deref().into_iter().for_each(fail);
         }
     }
 }
@@ -76,7 +80,7 @@ impl Engine {
             return Err(Error::invalid_usage("a call has interrupted another on the same communicator"));
         };
         self.health.check()?;
-        Ok(Running(pass))
+        Ok(Running { pass, was_panicking: std::thread::panicking() })
     }
 
     /// Runs one call to its end.
